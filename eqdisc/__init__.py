@@ -1,0 +1,17 @@
+"""Turn noisy data into equations that a scientist can read, trust and put in a model."""
+
+from importlib import import_module
+from typing import Any
+
+# Names load on first use, so that the command starts at once.
+_HOMES = {
+    "AdditiveGP": "eqdisc.gp",
+    "EqdiscError": "eqdisc.errors",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'eqdisc' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
