@@ -1,0 +1,157 @@
+"""What a search engine is given, what it returns, and how one is chosen."""
+
+import logging
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import import_module
+from typing import Self
+
+import numpy as np
+
+from eqdisc.arrays import Array
+from eqdisc.errors import EngineError, InputError
+from eqdisc.symbolic.evaluation import Columns, evaluate
+from eqdisc.symbolic.expression import Expression, complexity, constants
+from eqdisc.symbolic.operators import OPERATORS
+
+_ENGINES = {
+    "builtin": ("eqdisc.symbolic.builtin", "BuiltinEngine"),
+    "pysr": ("eqdisc.symbolic.pysr", "PySREngine"),
+}
+# Description length in nats: a symbol is one choice among a few likely ones, and a fitted constant
+# also has digits to state.
+NATS_PER_SYMBOL = 1.0
+NATS_PER_CONSTANT = 2.0
+
+
+def description_length(*expressions: Expression) -> float:
+    """Return the cost, in nats, of writing formulas down."""
+    symbols = sum(map(complexity, expressions))
+    return NATS_PER_SYMBOL * symbols + NATS_PER_CONSTANT * len(constants(*expressions))
+
+
+@dataclass(frozen=True, eq=False)
+class SearchTarget:
+    """A curve or surface, known up to its uncertainty, for which a formula is wanted.
+
+    Attributes:
+        inputs: The names of the inputs.
+        points: Where it is known, in the user's units, shape (points, inputs).
+        values: Its value there, shape (points,).
+        sd: The uncertainty of each value, shape (points,).
+        modulo: Functions that a formula need not explain, shape (points, functions): a column of ones
+            for a free offset, or a basis of the lower-order parts. None if it must explain everything.
+        evidence: How many independent measurements the points are worth. A GP's values are correlated,
+            so this is about the number of its basis functions that the data determines.
+        operators: What formulas may use beside sums and products.
+        seconds: The time budget of an engine whose search has no end of its own.
+    """
+
+    inputs: tuple[str, ...]
+    points: Array
+    values: Array
+    sd: Array
+    modulo: Array | None = None
+    evidence: float = 10.0
+    operators: frozenset[str] = OPERATORS
+    seconds: float = 10.0
+    seed: int = 0
+
+    @cached_property
+    def columns(self) -> Columns:
+        """The points, by input."""
+        return dict(zip(self.inputs, np.ascontiguousarray(self.points.T, dtype=float), strict=True))
+
+    @cached_property
+    def free_directions(self) -> Array:
+        """An orthonormal basis of `modulo / sd`, shape (points, rank)."""
+        if self.modulo is None:
+            return np.zeros((len(self.values), 0))
+        scaled = self.modulo / self.sd[:, None]
+        left, singular, _ = np.linalg.svd(scaled / (np.linalg.norm(scaled, axis=0) + 1e-300), False)
+        return left[:, singular > 1e-9 * singular[0]]
+
+    def whiten(self, functions: Array) -> Array:
+        """Divide functions, shape (..., points), by `sd`, and remove what `modulo` explains."""
+        scaled = functions / self.sd
+        return scaled - (scaled @ self.free_directions) @ self.free_directions.T
+
+    def misfit(self, expression: Expression) -> float:
+        """Return the mean squared error in units of `sd`. Up to 1 is within the uncertainty."""
+        with np.errstate(all="ignore"):
+            misfit = float(np.mean(self.whiten(evaluate(expression, self.columns) - self.values) ** 2))
+        return misfit if math.isfinite(misfit) else math.inf
+
+    def candidate(self, expression: Expression, engine: str) -> "Candidate":
+        """Score a formula against this target."""
+        misfit = self.misfit(expression)
+        return Candidate(
+            expression, misfit, self.evidence * misfit / 2 + description_length(expression), engine
+        )
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A formula for a target. `cost` is its description length plus that of its errors, in nats."""
+
+    expression: Expression
+    misfit: float
+    cost: float
+    engine: str
+
+
+def ranked(candidates: Iterable[Candidate]) -> list[Candidate]:
+    """Return the finite candidates, best first."""
+    return sorted((one for one in candidates if math.isfinite(one.cost)), key=lambda one: one.cost)
+
+
+class Engine:
+    """A search for formulas. Entering it starts any warm-up and returns at once; leaving it ends all work."""
+
+    name: str
+
+    @classmethod
+    def missing(cls) -> str | None:
+        """Return one line on how to set the engine up, or None if it is ready."""
+        return None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        return None
+
+    def search(self, target: SearchTarget) -> list[Candidate]:
+        """Return formulas for the target, best first, including simpler ones that fit less well."""
+        raise NotImplementedError
+
+
+def _engine_class(name: str) -> type[Engine]:
+    module, attribute = _ENGINES[name]
+    return getattr(import_module(module), attribute)
+
+
+@contextmanager
+def open_engines(choice: str) -> Iterator[Sequence[Engine]]:
+    """Start the engine of that name, or for "auto" every engine that is set up."""
+    if choice != "auto" and choice not in _ENGINES:
+        raise InputError(f"There is no engine {choice!r}. Choose from auto, {', '.join(_ENGINES)}.")
+    with ExitStack() as stack:
+        engines = []
+        for name in _ENGINES if choice == "auto" else [choice]:
+            kind = _engine_class(name)
+            if (advice := kind.missing()) is None:
+                engines.append(stack.enter_context(kind()))
+            elif choice == "auto":
+                logging.getLogger("eqdisc").warning(advice)
+            else:
+                raise EngineError(advice)
+        yield engines
+
+
+def search(engines: Sequence[Engine], target: SearchTarget) -> list[Candidate]:
+    """Give the target to each engine, and rank all that they find."""
+    return ranked(candidate for engine in engines for candidate in engine.search(target))

@@ -1,0 +1,45 @@
+"""Formulas as JSON: nested lists, each headed by its kind or operator."""
+
+from typing import Any
+
+from eqdisc.errors import InputError
+from eqdisc.symbolic.expression import Apply, Constant, Expression, Level, Number, Variable
+from eqdisc.symbolic.operators import FUNCTIONS
+
+
+def to_json(expression: Expression) -> list[Any]:
+    """Return, for example, ["mul", ["constant", 2.1], ["variable", "x"]]."""
+    match expression:
+        case Variable(name):
+            return ["variable", name]
+        case Level(name, code, label):
+            return ["level", name, int(code), label]
+        case Number(value):
+            return ["number", float(value)]
+        case Constant(value, name):
+            return ["constant", float(value)] + ([] if name is None else [name])
+    assert isinstance(expression, Apply)
+    return [expression.operator, *map(to_json, expression.arguments)]
+
+
+def from_json(data: Any) -> Expression:
+    """Invert `to_json`."""
+    match data:
+        case ["variable", str(name)]:
+            return Variable(name)
+        case ["level", str(name), int(code), str(label)]:
+            return Level(name, code, label)
+        case ["number", float(value) | int(value)]:
+            return Number(float(value))
+        case ["constant", float(value) | int(value)]:
+            return Constant(float(value))
+        case ["constant", float(value) | int(value), str(name)]:
+            return Constant(float(value), name)
+        case ["add" | "mul" as operator, _, _, *_] | ["pow" as operator, _, _]:
+            return Apply(operator, tuple(map(from_json, data[1:])))
+        case [str(function), argument] if function in FUNCTIONS:
+            return Apply(function, (from_json(argument),))
+    raise InputError(
+        f"A saved formula holds {str(data)[:60]!r}, which this version cannot read. "
+        "The file is damaged, or needs a newer eqdisc."
+    )

@@ -1,0 +1,95 @@
+import json
+
+import numpy as np
+import pytest
+import sympy
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from eqdisc.errors import InputError
+from eqdisc.symbolic.evaluation import evaluate, jacobian, positions
+from eqdisc.symbolic.expression import (
+    Constant,
+    Level,
+    Number,
+    Variable,
+    call,
+    complexity,
+    constants,
+    with_constants,
+)
+from eqdisc.symbolic.printing import to_sympy, to_text
+from eqdisc.symbolic.serialise import from_json, to_json
+
+x, y = Variable("x"), Variable("T (°C)")
+COLUMNS = {"x": np.linspace(0.3, 1.7, 7), "T (°C)": np.linspace(2.1, -0.9, 7)}
+
+leaves = st.sampled_from([x, y, Constant(0.7), Constant(-1.3), Constant(0.4, "tied"), Number(2.0)])
+trees = st.recursive(
+    leaves,
+    lambda inner: st.one_of(
+        st.builds(lambda a, b: a + b, inner, inner),
+        st.builds(lambda a, b: a - b, inner, inner),
+        st.builds(lambda a, b: a * b, inner, inner),
+        st.builds(lambda a, b: a / (1 + b**2), inner, inner),
+        st.builds(lambda a: (1 + a**2) ** Constant(-0.6), inner),
+        st.builds(call, st.sampled_from(["sin", "cos", "tanh", "logistic", "atan"]), inner),
+        st.builds(lambda a: call("log", 1 + call("exp", a)), inner),
+    ),
+    max_leaves=8,
+)
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(trees)
+def test_values_agree_with_sympy(tree):
+    function = sympy.lambdify([sympy.Symbol(name) for name in COLUMNS], to_sympy(tree), dummify=True)
+    np.testing.assert_allclose(evaluate(tree, COLUMNS), function(*COLUMNS.values()), atol=1e-10)
+
+
+@settings(derandomize=True, deadline=None, max_examples=100)
+@given(trees)
+def test_jacobian_agrees_with_central_differences(tree):
+    start = constants(tree)
+    for step, slope in zip(1e-6 * np.eye(len(start)), jacobian(tree, COLUMNS)[1], strict=True):
+        up, down = (evaluate(with_constants([tree], start + s)[0], COLUMNS) for s in (step, -step))
+        np.testing.assert_allclose(slope, (up - down) / 2e-6, atol=1e-6)
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(trees)
+def test_a_tree_survives_json(tree):
+    tree = tree + Level("soil", 2, "clay")
+    assert from_json(json.loads(json.dumps(to_json(tree)))) == tree
+
+
+@pytest.mark.parametrize(
+    "damaged", [None, [], ["exec", ["number", 1]], ["pow", ["number", 1]], ["variable", 3]]
+)
+def test_damaged_json_is_refused(damaged):
+    with pytest.raises(InputError, match="damaged"):
+        from_json(damaged)
+
+
+def test_constants_that_share_a_name_are_one():
+    trees = [Constant(1.0) + Constant(2.0, "a") * x, Constant(2.0, "a") * Constant(3.0)]
+    assert constants(*trees).tolist() == [1, 2, 3]
+    assert [list(own) for own in positions(trees)] == [[0, 1], [1, 2]]
+
+
+@pytest.mark.parametrize(
+    ("tree", "text"),
+    [
+        (Constant(-7.1) + Constant(0.08312345) * x - Constant(12.0) * x**2, "-7.1 + 0.08312·x - 12·x²"),
+        (x / (y * (1 + x) ** 2), "x/(`T (°C)`·(1 + x)²)"),
+        (call("sqrt", x) - (x + 1), "sqrt(x) - (x + 1)"),
+        (x ** Constant(-1.5) / 3, "(1/3)·x^(-1.5)"),
+        (2 * np.pi * call("hinge", x - 1) * Level("soil", 0, "clay"), "2π·max(x - 1, 0)·[soil = clay]"),
+    ],
+)
+def test_text_reads_like_a_paper(tree, text):
+    assert to_text(tree) == text
+
+
+def test_a_minus_and_a_division_count_as_one_sign():
+    assert complexity(x - y) == complexity(x / y) == complexity(x + y) == 3
