@@ -7,6 +7,7 @@ from typing import Any
 _HOMES = {
     "AdditiveGP": "eqdisc.gp",
     "EqdiscError": "eqdisc.errors",
+    "load": "eqdisc.loading",
 }
 __all__ = list(_HOMES)
 

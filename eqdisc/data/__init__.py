@@ -1,0 +1,19 @@
+"""From files and frames to checked arrays."""
+
+from eqdisc.data.cells import as_numbers
+from eqdisc.data.names import find_column, match_column
+from eqdisc.data.schema import Column, Schema
+from eqdisc.data.tables import as_frame, read_table
+from eqdisc.data.target import Labelled, split_target
+
+__all__ = [
+    "Column",
+    "Labelled",
+    "Schema",
+    "as_frame",
+    "as_numbers",
+    "find_column",
+    "match_column",
+    "read_table",
+    "split_target",
+]

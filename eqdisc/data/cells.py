@@ -1,0 +1,76 @@
+"""What the cells of one column hold: numbers, dates or labels."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+
+from eqdisc.arrays import Array
+from eqdisc.errors import InputError
+
+MISSING_LABEL = "(missing)"
+_GAPS = ["", "-", "?", "na", "n/a", "#n/a", "nan", "null"]
+# Digits among signs, brackets and separators, or before a spaced unit: "(1.5)", "1 200", "$3", "4 mm".
+_NUMBER_LIKE = r"[-+(<>$€£ ]*\d[\d., ']*(?:[eEdD][-+]?\d+)?(?:[-)%$€£ ]*| \D{1,6})"
+_DATE_LIKE = r"\d+\W+\w+\W+\d+|[^\W\d]{3,}\W+\d+\W+\d+|\d{4}-\d\d$|\d:\d\d"
+# Distinct values that are enough to tell what a column of text holds.
+_SAMPLE = 200
+
+
+def as_numbers(column: pd.Series) -> Array:
+    """Return a column as float64, with NaN for gaps. A cell that is not a number is an error."""
+    if column.dtype.kind in "biuf":
+        return column.to_numpy(np.float64, na_value=np.nan)
+    if column.dtype.kind == "m":
+        return column.dt.total_seconds().to_numpy(np.float64)
+    text = _plain(column)
+    numbers = pd.to_numeric(text.replace({"true": "1", "false": "0"}), errors="coerce")
+    bad = np.flatnonzero(numbers.isna() & text.notna())
+    if len(bad):
+        raise InputError(
+            f"Column {column.name!r} should hold numbers, but {len(bad):,} of its cells do not (the first is "
+            f"{str(column.iloc[bad[0]])[:40]!r}, in row {bad[0] + 1}). Write them as plain numbers such as "
+            "-1234.5, leave them empty, or exclude the column."
+        )
+    return numbers.to_numpy(np.float64, na_value=np.nan)
+
+
+def as_labels(column: pd.Series) -> pd.Categorical:
+    """Return each cell as a label. Stray spaces do not count, and 1 and 1.0 are the same."""
+    codes, values = pd.factorize(column)
+    whole = [int(v) if isinstance(v, float) and v.is_integer() else v for v in values]
+    spelled = [" ".join(str(value).split()) or MISSING_LABEL for value in whole] + [MISSING_LABEL]
+    labels, merged = np.unique(np.array(spelled, dtype=object), return_inverse=True)
+    return pd.Categorical.from_codes(merged[codes], labels).remove_unused_categories()
+
+
+def holds_numbers(column: pd.Series) -> bool:
+    """Whether a column is meant as numbers, even if some cells are misspelled."""
+    if column.dtype.kind in "biufmc":
+        return True
+    if isinstance(column.dtype, pd.CategoricalDtype) or holds_dates(column):
+        return False
+    text = _sample(column)
+    like = text.str.fullmatch(_NUMBER_LIKE) | pd.to_numeric(text, errors="coerce").notna()
+    return text.empty or (like | text.isin(["true", "false"])).mean() > 0.5
+
+
+def holds_dates(column: pd.Series) -> bool:
+    """Whether a column holds dates or times, in any spelling."""
+    if column.dtype.kind != "O" or isinstance(column.dtype, pd.CategoricalDtype):
+        return column.dtype.kind == "M"
+    text = _sample(column)
+    like = text[text.str.contains(_DATE_LIKE) & ~text.str.fullmatch(r"[-\d ]*(,\d{3})*[.,]?\d*(?<!-\d\d)")]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        dates = pd.to_datetime(like.str.upper(), errors="coerce", format="mixed", utc=True)
+    return dates.notna().sum() > len(text) / 2
+
+
+def _plain(column: pd.Series) -> pd.Series:
+    text = column.astype("string").str.normalize("NFKC").str.strip().str.lower().str.replace("−", "-")
+    return text.mask(text.isin(_GAPS))
+
+
+def _sample(column: pd.Series) -> pd.Series:
+    return _plain(pd.Series(column.dropna().astype(str).unique()[:_SAMPLE], dtype=object)).dropna()

@@ -1,0 +1,216 @@
+"""How the columns of a table become a matrix of finite numbers, in training and ever after."""
+
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from eqdisc.arrays import Array
+from eqdisc.data.cells import as_labels, as_numbers, holds_dates, holds_numbers
+from eqdisc.data.names import find_column, listed
+from eqdisc.data.tables import read_table
+from eqdisc.errors import InputError
+
+log = logging.getLogger(__name__)
+
+# Scoring pairs is quadratic in the inputs; the widest real tables have a few hundred.
+MAX_COLUMNS = 5000
+# Each category costs a constant in the equation, so more than this could not be read.
+MAX_CATEGORIES = 100
+# Rows that are enough for a typical value, and to tell most columns apart.
+_SAMPLE = 20_000
+_IDENTIFIER = re.compile(r"(?i)(.*[ _.])?id|index|row|unnamed: \d+")
+
+
+@dataclass(frozen=True)
+class Column:
+    """One column of the encoded matrix.
+
+    Attributes:
+        name: Its name in results.
+        source: The table's column that it comes from. It differs from `name` only for the 0/1 input
+            that marks gaps.
+        categories: The labels of the codes 0, 1, …, or None for numbers.
+        fill: The number that stands in for a gap: the median in training.
+        had_gaps: Whether training saw gaps here.
+    """
+
+    name: str
+    source: str
+    categories: tuple[str, ...] | None = None
+    fill: float = 0.0
+    had_gaps: bool = False
+
+    @property
+    def marks_gaps(self) -> bool:
+        """Whether this is 1 where `source` is missing or infinite, and 0 elsewhere."""
+        return self.name != self.source
+
+    def encode(self, cells: pd.Series) -> Array:
+        """Return finite numbers, or category codes with -1 for a label that training did not see."""
+        if self.categories is not None:
+            codes = as_labels(cells).set_categories(self.categories).codes
+            if unseen := np.count_nonzero(codes < 0):
+                log.warning(f"{unseen:,} rows have a category of {self.name!r} that training did not see.")
+            return codes
+        values = as_numbers(cells)
+        finite = np.isfinite(values)
+        if self.marks_gaps:
+            return ~finite
+        if finite.all():
+            return values
+        if not self.had_gaps:
+            log.warning(
+                f"{self.name!r} is missing or infinite in {np.count_nonzero(~finite):,} rows, but never was "
+                f"in training. They take its median, {self.fill:.6g}."
+            )
+        return np.where(finite, values, self.fill)
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The encoding learned from a training table.
+
+    Attributes:
+        columns: One for each column of the encoded matrix. There may be none.
+        notes: What was filled or set aside, in sentences.
+        sources: All the training table's columns, in order. They name the columns of a bare array.
+    """
+
+    columns: tuple[Column, ...]
+    notes: tuple[str, ...]
+    sources: tuple[str, ...]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self.columns)
+
+    @classmethod
+    def learn(cls, table: Any) -> "Schema":
+        """Decide how each column is encoded, and set aside those that cannot help."""
+        frame = read_table(table)
+        if frame.shape[1] > MAX_COLUMNS:
+            raise InputError(
+                f"The table has {frame.shape[1]:,} columns; the limit is {MAX_COLUMNS:,}. Name the inputs."
+            )
+        if not len(frame):
+            raise InputError("The table has no rows. Check the filter or the file that it came from.")
+        columns: list[Column] = []
+        aside: dict[str, list[str]] = defaultdict(list)
+        alike: dict[int, list[Column]] = defaultdict(list)
+        # By name, so that the order of the columns does not decide which of two copies stays.
+        for name in sorted(frame.columns, key=lambda name: (len(name), name)):
+            if reason := _unusable(frame[name]):
+                aside[reason].append(name)
+                continue
+            for column in _describe(frame[name], frame.columns):
+                values = column.encode(frame[name])
+                others = alike[hash(_thinned(values).tobytes())]
+                twin = next((c for c in others if np.array_equal(c.encode(frame[c.source]), values)), None)
+                if twin is None and values.min() < values.max():
+                    others.append(column)
+                    columns.append(column)
+                elif not column.marks_gaps:
+                    aside[f"the same as {twin.name!r}" if twin else "constant"].append(name)
+        columns.sort(key=lambda column: (column.marks_gaps, frame.columns.get_loc(column.source)))
+        notes = [f"Set aside {listed(names, MAX_COLUMNS)}: {reason}." for reason, names in aside.items()]
+        if filled := [column.name for column in columns if column.had_gaps]:
+            notes.append(
+                f"A gap or infinity in {listed(filled, MAX_COLUMNS)} takes the column's median, "
+                "and sets an input NAME_missing to 1."
+            )
+        return cls(tuple(columns), tuple(notes), tuple(frame.columns))
+
+    def encode(self, table: Any, names: Sequence[str] | None = None) -> Array:
+        """Return the float64 matrix (rows, inputs), stored column by column.
+
+        Args:
+            table: Its columns are matched by name; those of a bare array, by position.
+            names: The encoded columns wanted, in order; by default all. The table needs only their sources.
+        """
+        frame = read_table(table)
+        if isinstance(table, np.ndarray | list | tuple) and _is_bare(frame):
+            if frame.shape[1] != len(self.sources):
+                raise InputError(
+                    f"The array has {frame.shape[1]} columns, but training had {len(self.sources)}. "
+                    "Pass the same columns in the same order, or a DataFrame."
+                )
+            frame = frame.set_axis(self.sources, axis=1)
+        by_name = dict(zip(self.names, self.columns, strict=True))
+        wanted = self.columns if names is None else [by_name[name] for name in names]
+        # A missing 'T' must not be taken from a 't' that training knew as another column.
+        strangers = frame.columns.difference(self.sources, sort=False)
+        matrix = np.empty((len(frame), len(wanted)), order="F")
+        for j, column in enumerate(wanted):
+            source = column.source if column.source in frame else _respelled(strangers, column.source)
+            matrix[:, j] = column.encode(frame[source])
+        return matrix
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, state: dict[str, Any]) -> "Schema":
+        columns = tuple(
+            Column(
+                str(saved["name"]),
+                str(saved["source"]),
+                None if saved["categories"] is None else tuple(saved["categories"]),
+                float(saved["fill"]),
+                bool(saved["had_gaps"]),
+            )
+            for saved in state["columns"]
+        )
+        return cls(columns, tuple(state["notes"]), tuple(state["sources"]))
+
+
+def _is_bare(frame: pd.DataFrame) -> bool:
+    return list(frame.columns) == [f"x{j}" for j in range(frame.shape[1])]
+
+
+def _respelled(strangers: pd.Index, name: str) -> str:
+    if strangers.empty:
+        raise InputError(f"There is no column {name!r}, which the result needs. Add it to the table.")
+    return find_column(strangers, name)
+
+
+def _thinned(values: Array) -> Array:
+    return values[:: 1 + len(values) // _SAMPLE]
+
+
+def _unusable(cells: pd.Series) -> str | None:
+    """Why a column cannot be an input, if it cannot."""
+    if holds_dates(cells):
+        return "dates or times (add a numeric column, such as the day of the year, to use them)"
+    if holds_numbers(cells):
+        counts = (
+            _IDENTIFIER.fullmatch(str(cells.name)) and cells.is_unique and not (as_numbers(cells) % 1).any()
+        )
+        return "an identifier" if counts else None
+    labels = len(as_labels(cells).categories)
+    if labels == len(cells) > 1:
+        return "an identifier"
+    return f"text with over {MAX_CATEGORIES} different values" if labels > MAX_CATEGORIES else None
+
+
+def _describe(cells: pd.Series, taken: pd.Index) -> Iterator[Column]:
+    """The encoded columns that one column of the table gives."""
+    name = str(cells.name)
+    if not holds_numbers(cells):
+        yield Column(name, name, tuple(as_labels(cells).categories))
+        return
+    values = as_numbers(cells)
+    finite = np.isfinite(values)
+    if finite.all():
+        yield Column(name, name, fill=float(np.median(_thinned(values))))
+        return
+    yield Column(name, name, fill=float(np.median(values[finite])) if finite.any() else 0.0, had_gaps=True)
+    marker = f"{name}_missing"
+    while marker in taken:
+        marker += "_"
+    yield Column(marker, name)

@@ -1,0 +1,72 @@
+"""One way in for every kind of table."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from eqdisc.data.names import listed
+from eqdisc.data.sheets import read_delimited, read_excel
+from eqdisc.errors import InputError
+
+_READERS = {
+    ".parquet": pd.read_parquet,
+    ".pq": pd.read_parquet,
+    **dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods"], read_excel),
+}
+
+
+def read_table(source: Any) -> pd.DataFrame:
+    """Return a table whose columns have distinct text names.
+
+    Args:
+        source: A DataFrame, a dict of columns, an array (its columns become x0, x1, …), or the path of a
+            CSV, TSV, Parquet or Excel file. Text files may be compressed.
+    """
+    frame = (
+        _read_file(Path(source).expanduser()) if isinstance(source, str | os.PathLike) else as_frame(source)
+    )
+    if not all(isinstance(name, str) for name in frame.columns):
+        frame = frame.rename(columns=str)
+    if frame.columns.has_duplicates:
+        twice = frame.columns[frame.columns.duplicated()].unique()
+        raise InputError(f"More than one column is named {listed(twice)}. Give each its own name.")
+    return frame
+
+
+def as_frame(data: Any) -> pd.DataFrame:
+    """Wrap data that is already in memory. Columns without names become x0, x1, …"""
+    try:
+        if isinstance(data, dict):
+            data = pd.DataFrame(data)
+        elif isinstance(data, pd.Series):
+            data = data.to_frame()
+        elif hasattr(data, "to_pandas"):
+            data = pd.DataFrame(data.to_pandas())
+        elif not isinstance(data, pd.DataFrame):
+            array = np.asarray(data)
+            if array.ndim != 2 and not array.dtype.names:
+                raise ValueError(f"its shape is {array.shape}, not (rows, columns)")
+            # Every later step works a column at a time.
+            data = pd.DataFrame(np.asfortranarray(array), copy=False).infer_objects()
+    except (TypeError, ValueError) as error:
+        raise InputError(f"This {type(data).__name__} is not a table: {error}. Pass a DataFrame.") from error
+    return data.add_prefix("x") if isinstance(data.columns, pd.RangeIndex) else data
+
+
+def _read_file(path: Path) -> pd.DataFrame:
+    if not path.exists():
+        raise InputError(f"There is no file {path}. Check the path.")
+    try:
+        frame = _READERS.get(path.suffix.lower(), read_delimited)(path)
+    except (InputError, MemoryError):
+        raise
+    except UnicodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8, Parquet or Excel.") from error
+    except Exception as error:  # Each format's reader fails in ways of its own.
+        raise InputError(f"Cannot read {path} as a table: {str(error).strip()}. Export it again.") from error
+    if frame.empty:
+        raise InputError(f"{path} has no rows of data. Export it again.")
+    return frame

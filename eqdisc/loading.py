@@ -1,0 +1,27 @@
+"""Open a saved result of any kind."""
+
+import os
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from eqdisc.errors import InputError
+from eqdisc.storage.archive import damaged, read
+
+RESULT_NAME = "result.eqdisc"
+# Each kind names the function that rebuilds it from its state. Only the one needed is imported.
+_KINDS: dict[str, str] = {}
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Open a result file, or the `result.eqdisc` in a folder. No code from the file is run."""
+    if Path(path).expanduser().is_dir():
+        path = Path(path) / RESULT_NAME
+    kind, state = read(path)
+    if kind not in _KINDS:
+        raise InputError(f"{path} holds a kind of result that this version lacks ({kind!r}). Upgrade eqdisc.")
+    rebuild = resolve_name(_KINDS[kind])
+    try:
+        return rebuild(state)
+    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+        raise damaged(path) from error

@@ -1,0 +1,115 @@
+"""A result file is a zip of `result.json` and the `.npy` arrays that it refers to. Reading runs no code."""
+
+import io
+import json
+import math
+import os
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from eqdisc.arrays import Array
+from eqdisc.errors import InputError
+from eqdisc.storage.atomic import replacing
+
+VERSION = 1
+# A fit with thousands of features and several latents takes a few hundred megabytes.
+MAX_UNPACKED_BYTES = 2**30
+# Parsed JSON takes many times its size in memory; bulk numbers belong in arrays.
+MAX_JSON_BYTES = 2**26
+_INDEX = "result.json"
+_ARRAY = "$array"
+
+
+def write(path: str | os.PathLike[str], kind: str, state: dict[str, Any]) -> None:
+    """Save `state`, a tree of JSON values and numeric arrays. Tuples come back as lists."""
+    members: dict[str, bytes] = {}
+
+    def refer(value: Any) -> Any:
+        if isinstance(value, np.generic):
+            return value.item()
+        if not isinstance(value, np.ndarray) or value.dtype.kind not in "biuf":
+            raise TypeError(f"A result holds JSON values and numeric arrays, not {type(value).__name__}.")
+        name, buffer = f"{len(members)}.npy", io.BytesIO()
+        np.lib.format.write_array(buffer, value, version=(1, 0), allow_pickle=False)
+        members[name] = buffer.getvalue()
+        return {_ARRAY: name}
+
+    index = {"format": "eqdisc", "version": VERSION, "kind": kind, "state": state}
+    members[_INDEX] = json.dumps(index, default=refer).encode()
+    _check_size(path, {name: len(content) for name, content in members.items()})
+    with replacing(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
+        for name, content in members.items():
+            # A ZipInfo has a fixed date, so equal results give equal bytes.
+            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, compresslevel=1)
+
+
+def read(path: str | os.PathLike[str]) -> tuple[str, dict[str, Any]]:
+    """Return the kind and the state of a saved result."""
+    try:
+        file = Path(path).expanduser().open("rb")
+    except OSError as error:
+        raise InputError(
+            f"Cannot open {path}: {error.strerror}. Give the path of a result.eqdisc."
+        ) from error
+    try:
+        with file, zipfile.ZipFile(file) as archive:
+            _check_size(path, {member.filename: member.file_size for member in archive.infolist()})
+            return _unpack(archive, path)
+    except InputError:
+        raise
+    except Exception as error:  # zipfile, zlib, json and NumPy each fail in ways of their own.
+        raise damaged(path) from error
+
+
+def damaged(path: str | os.PathLike[str]) -> InputError:
+    """The error for a file that cannot be made sense of."""
+    return InputError(f"{path} is damaged, or is not an eqdisc result. Restore it from a copy, or fit again.")
+
+
+def _check_size(path: str | os.PathLike[str], sizes: dict[str, int]) -> None:
+    if sum(sizes.values()) > MAX_UNPACKED_BYTES or sizes[_INDEX] > MAX_JSON_BYTES:
+        raise InputError(
+            f"{path} unpacks to more than a result may hold ({MAX_UNPACKED_BYTES >> 20} MiB, of which "
+            f"{MAX_JSON_BYTES >> 20} MiB of JSON). Fit a smaller model."
+        )
+
+
+def _unpack(archive: zipfile.ZipFile, path: str | os.PathLike[str]) -> tuple[str, dict[str, Any]]:
+    unread = {member.filename: member for member in archive.infolist()}
+
+    def take(name: str) -> bytes:
+        # Each member is read once and only to its declared size, so the limit on size holds.
+        member = unread.pop(name)
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise damaged(path)
+        with archive.open(member) as stream:
+            return stream.read(member.file_size)
+
+    text = take(_INDEX)
+    head = json.loads(text)
+    if head["format"] != "eqdisc" or not isinstance(head["state"], dict):
+        raise damaged(path)
+    if head["version"] > VERSION:
+        raise InputError(f"{path} was saved by a newer eqdisc (format {head['version']}). Upgrade eqdisc.")
+    index = json.loads(
+        text, object_hook=lambda node: _array(take(node[_ARRAY])) if _is_reference(node) else node
+    )
+    return str(index["kind"]), index["state"]
+
+
+def _is_reference(node: dict[str, Any]) -> bool:
+    return len(node) == 1 and str(node.get(_ARRAY)).endswith(".npy")
+
+
+def _array(content: bytes) -> Array:
+    """Read a .npy from the bytes that are there, whatever size its header claims."""
+    stream = io.BytesIO(content)
+    np.lib.format.read_magic(stream)
+    shape, fortran, dtype = np.lib.format.read_array_header_1_0(stream)
+    if dtype.kind not in "biuf":
+        raise ValueError("not an array of numbers")
+    flat = np.frombuffer(content, dtype, math.prod(shape), stream.tell())
+    return flat.reshape(shape, order="F" if fortran else "C").copy(order="K")
