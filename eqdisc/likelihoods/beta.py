@@ -1,0 +1,66 @@
+"""Fractions strictly between 0 and 1."""
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from eqdisc.arrays import Array
+from eqdisc.likelihoods.density import Density, Parameter, typical_deviation
+from eqdisc.likelihoods.links import ARRAYS, LOG, LOGIT, Ops
+from eqdisc.likelihoods.special import trigamma
+
+
+class Beta(Density):
+    """y ~ Beta(mean · precision, (1 − mean) · precision)."""
+
+    support = "values between 0 and 1"
+    parameters = (Parameter("mean", LOGIT), Parameter("precision", LOG, spread=True))
+
+    def supports(self, y: Array) -> Array:
+        return (y > 0) & (y < 1)
+
+    def start(self, y: Array) -> tuple[float, ...]:
+        mean = y.mean()
+        precision = mean * (1 - mean) / typical_deviation(y) ** 2 - 1
+        return float(LOGIT.forward(mean)), np.log(max(precision, 0.1))
+
+    def log_prob(self, y: Array, *f: Array) -> Array:
+        a, b, precision = _concentrations(*f)
+        log_beta = special.gammaln(a) + special.gammaln(b) - special.gammaln(precision)
+        return (a - 1) * np.log(y) + (b - 1) * np.log1p(-y) - log_beta
+
+    def gradient(self, y: Array, *f: Array) -> tuple[Array, ...]:
+        a, b, precision = _concentrations(*f)
+        by_a, by_b = np.log(y) - special.digamma(a), np.log1p(-y) - special.digamma(b)
+        return a * b / precision * (by_a - by_b), a * by_a + b * by_b + precision * special.digamma(precision)
+
+    def information(self, *f: Array) -> tuple[Array, ...]:
+        a, b, precision = _concentrations(*f)
+        of_a, of_b = trigamma(a), trigamma(b)
+        of_precision = a * a * of_a + b * b * of_b - precision**2 * trigamma(precision)
+        return (a * b / precision) ** 2 * (of_a + of_b), np.maximum(of_precision, 0.5)
+
+    def variance(self, *values: Any, ops: Ops = ARRAYS) -> Any:
+        mean, precision = values
+        return mean * (1 - mean) / (1 + precision)
+
+    def cdf(self, y: Array, *values: Array) -> Array:
+        return special.betainc(*_shapes(*values), np.clip(y, 0, 1))
+
+    def quantile(self, q: Array, *values: Array) -> Array:
+        # Rounding must not produce an exact 0 or 1, which only a point mass may.
+        return np.clip(special.betaincinv(*_shapes(*values), q), np.finfo(float).tiny, np.nextafter(1, 0))
+
+    def distribution(self, tfd: Any, *values: Any) -> Any:
+        mean, precision = values
+        return tfd.Beta(mean * precision, (1 - mean) * precision)
+
+
+def _concentrations(logit_mean: Array, log_precision: Array) -> tuple[Array, Array, Array]:
+    precision = ARRAYS.exp(log_precision)
+    return ARRAYS.logistic(logit_mean) * precision, ARRAYS.logistic(-logit_mean) * precision, precision
+
+
+def _shapes(mean: Array, precision: Array) -> tuple[Array, Array]:
+    return mean * precision, np.maximum(1 - mean, np.finfo(float).eps) * precision

@@ -1,0 +1,84 @@
+"""What a family of distributions provides."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from eqdisc.arrays import Array
+from eqdisc.likelihoods.links import ARRAYS, Link, Ops
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One parameter of a likelihood, driven by one latent.
+
+    Attributes:
+        constant: It does not depend on the inputs.
+        spread: It describes scatter about the centre, so it means little until the centre is fitted.
+    """
+
+    name: str
+    link: Link
+    constant: bool = False
+    spread: bool = False
+
+
+class Density(ABC):
+    """A distribution of y given latents.
+
+    Every method takes one argument for each parameter, in order, and these broadcast against each other.
+    `f` are latents, on the link's scale; `values` are on the parameter's own scale.
+    """
+
+    parameters: tuple[Parameter, ...]
+    support: ClassVar[str] = "finite values"
+    discrete: ClassVar[bool] = False
+
+    def supports(self, y: Array) -> Array:
+        """Return which values have a positive density."""
+        return np.isfinite(y)
+
+    def values(self, f: Any, ops: Ops = ARRAYS) -> list[Any]:
+        return [parameter.link.inverse(f[i], ops) for i, parameter in enumerate(self.parameters)]
+
+    def scales(self, y: Array) -> tuple[float, ...]:
+        """Return the size of a large change in each latent."""
+        return (1.0,) * len(self.parameters)
+
+    @abstractmethod
+    def start(self, y: Array) -> tuple[float, ...]:
+        """Return constant latents that fit y roughly."""
+
+    @abstractmethod
+    def log_prob(self, y: Array, *f: Array) -> Array: ...
+
+    @abstractmethod
+    def gradient(self, y: Array, *f: Array) -> tuple[Array, ...]:
+        """Return the derivative of `log_prob` in each latent."""
+
+    @abstractmethod
+    def information(self, *f: Array) -> tuple[Array, ...]:
+        """Return the Fisher information of each latent, which is the variance of its `gradient`."""
+
+    def mean(self, *values: Any, ops: Ops = ARRAYS) -> Any:
+        return values[0]
+
+    @abstractmethod
+    def variance(self, *values: Any, ops: Ops = ARRAYS) -> Any: ...
+
+    @abstractmethod
+    def cdf(self, y: Array, *values: Array) -> Array: ...
+
+    @abstractmethod
+    def quantile(self, q: Array, *values: Array) -> Array: ...
+
+    @abstractmethod
+    def distribution(self, tfd: Any, *values: Any) -> Any:
+        """Return the same distribution from `tfd`, TensorFlow Probability's module of distributions."""
+
+
+def typical_deviation(y: Array) -> float:
+    """Return the standard deviation of y, or a small positive stand-in where y does not vary."""
+    return float(np.std(y)) or 1e-6 * (abs(float(y[0])) or 1.0)

@@ -1,0 +1,58 @@
+"""Positive, skewed amounts."""
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from eqdisc.arrays import Array
+from eqdisc.likelihoods.density import Density, Parameter, typical_deviation
+from eqdisc.likelihoods.links import ARRAYS, LOG, Ops
+from eqdisc.likelihoods.special import trigamma
+
+
+class Gamma(Density):
+    """y ~ Gamma(shape, rate = shape / mean)."""
+
+    support = "values > 0"
+
+    def __init__(self, mean_name: str = "mean") -> None:
+        self.parameters = (Parameter(mean_name, LOG), Parameter("shape", LOG, spread=True))
+
+    def supports(self, y: Array) -> Array:
+        return np.isfinite(y) & (y > 0)
+
+    def start(self, y: Array) -> tuple[float, ...]:
+        return np.log(y.mean()), 2 * np.log(y.mean() / typical_deviation(y))
+
+    def log_prob(self, y: Array, *f: Array) -> Array:
+        shape, log_ratio = ARRAYS.exp(f[1]), np.log(y) - f[0]
+        return shape * (log_ratio - ARRAYS.exp(log_ratio)) + (
+            shape * f[1] - special.gammaln(shape) - np.log(y)
+        )
+
+    def gradient(self, y: Array, *f: Array) -> tuple[Array, ...]:
+        shape, log_ratio = ARRAYS.exp(f[1]), np.log(y) - f[0]
+        excess = ARRAYS.exp(log_ratio) - 1
+        return shape * excess, shape * ((log_ratio - excess) + (f[1] - special.digamma(shape)))
+
+    def information(self, *f: Array) -> tuple[Array, ...]:
+        shape = ARRAYS.exp(f[1])
+        # The clip holds the exact bounds, which rounding breaks for a huge shape.
+        return shape, np.clip(shape * (shape * trigamma(shape) - 1), 0.5, 1)
+
+    def variance(self, *values: Any, ops: Ops = ARRAYS) -> Any:
+        mean, shape = values
+        return mean**2 / shape
+
+    def cdf(self, y: Array, *values: Array) -> Array:
+        mean, shape = values
+        return special.gammainc(shape, np.maximum(y, 0) * shape / mean)
+
+    def quantile(self, q: Array, *values: Array) -> Array:
+        mean, shape = values
+        return np.maximum(special.gammaincinv(shape, q) * mean / shape, np.finfo(float).tiny)
+
+    def distribution(self, tfd: Any, *values: Any) -> Any:
+        mean, shape = values
+        return tfd.Gamma(shape, shape / mean)

@@ -1,0 +1,179 @@
+"""A chained likelihood: point masses at the edges of the support, and a density for the rest."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from eqdisc.arrays import Array
+from eqdisc.errors import InputError
+from eqdisc.likelihoods.bernoulli import Bernoulli
+from eqdisc.likelihoods.density import Density, Parameter
+from eqdisc.likelihoods.links import ARRAYS, Ops
+
+Values = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Atom:
+    """A point mass at 0 or 1. Its parameter is P(y = value), or with `complement` P(y ≠ value)."""
+
+    value: float
+    parameter: str
+    complement: bool = False
+
+
+@dataclass(frozen=True)
+class Factor:
+    """One independent piece of the likelihood, with latents of its own.
+
+    Attributes:
+        latents: Its place among the likelihood's latents.
+        skips: Values of y that it says nothing about.
+        atom: The point mass that it decides, if any.
+    """
+
+    density: Density
+    latents: slice
+    skips: tuple[float, ...]
+    atom: Atom | None = None
+
+    def observe(self, y: Array) -> tuple[Array | slice, Array]:
+        """Return the rows that this factor explains, and its outcome in each."""
+        rows = np.flatnonzero(~np.isin(y, self.skips)) if self.skips else slice(None)
+        if self.atom is None:
+            return rows, y[rows]
+        return rows, ((y[rows] == self.atom.value) != self.atom.complement).astype(float)
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """p(y | latents), with one latent for each parameter.
+
+    `latents` have shape (parameters, rows) and are on the links' scales. `values` map each parameter's
+    name to its value on its own scale.
+    """
+
+    name: str
+    density: Density
+    atoms: tuple[Atom, ...] = ()
+
+    @cached_property
+    def factors(self) -> tuple[Factor, ...]:
+        """Each atom's Bernoulli trial, among the rows that no earlier atom took, and then the density."""
+        taken = tuple(atom.value for atom in self.atoms)
+        trials = [
+            Factor(Bernoulli(a.parameter), slice(i, i + 1), taken[:i], a) for i, a in enumerate(self.atoms)
+        ]
+        rest = slice(len(taken), len(taken) + len(self.density.parameters))
+        return (*trials, Factor(self.density, rest, taken))
+
+    @cached_property
+    def parameters(self) -> tuple[Parameter, ...]:
+        return tuple(parameter for factor in self.factors for parameter in factor.density.parameters)
+
+    def supports(self, y: Array) -> Array:
+        return self.density.supports(y) | np.isin(y, self.factors[-1].skips)
+
+    def check(self, y: Array, target: str = "y") -> None:
+        """Refuse a target that has values outside the support."""
+        outside = np.flatnonzero(~self.supports(y))
+        if len(outside):
+            support = self.density.support + "".join(f", or exactly {atom.value:g}" for atom in self.atoms)
+            raise InputError(
+                f"Column {target!r} has {len(outside)} values that {self.name!r} cannot give (the first is "
+                f"{y[outside[0]]:g}, in row {outside[0] + 1}): it needs {support}. "
+                "Correct them, or use likelihood='auto'."
+            )
+
+    def start(self, y: Array) -> Array:
+        """Return constant latents that fit y roughly, shape (parameters,)."""
+        return np.concatenate([factor.density.start(factor.observe(y)[1]) for factor in self.factors])
+
+    def log_prob(self, y: Array, latents: Array) -> Array:
+        """Return each row's log density: a log probability at a point mass, and −inf off the support."""
+        total = np.zeros(len(y))
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            for factor in self.factors:
+                rows, outcome = factor.observe(y)
+                total[rows] += factor.density.log_prob(outcome, *latents[factor.latents][:, rows])
+        return np.where(self.supports(y), total, -np.inf)
+
+    def score(self, y: Array, latents: Array) -> tuple[Array, Array]:
+        """Return the gradient of `log_prob` and the Fisher information, both shaped like the latents.
+
+        Both are zero in rows that say nothing about a latent, such as dry rows about the wet mean.
+        """
+        gradient, information = np.zeros(latents.shape), np.zeros(latents.shape)
+        for factor in self.factors:
+            rows, outcome = factor.observe(y)
+            f = latents[factor.latents][:, rows]
+            gradient[factor.latents][:, rows] = factor.density.gradient(outcome, *f)
+            information[factor.latents][:, rows] = factor.density.information(*f)
+        return gradient, information
+
+    def values(self, latents: Any, ops: Ops = ARRAYS) -> Values:
+        """Return the parameters. An atom's is its probability among all rows, not among those left to it."""
+        values = {p.name: p.link.inverse(latents[i], ops) for i, p in enumerate(self.parameters)}
+        for i, atom in enumerate(self.atoms[1:], start=1):
+            values[atom.parameter] = self._rest(values, self.atoms[:i]) * values[atom.parameter]
+        return values
+
+    def mean(self, values: Values, ops: Ops = ARRAYS) -> Any:
+        """Return E[y]."""
+        return self._mix(values, self.density.mean(*self._inner(values), ops=ops))
+
+    def variance(self, values: Values, ops: Ops = ARRAYS) -> Any:
+        variance = self.density.variance(*self._inner(values), ops=ops)
+        if not self.atoms:
+            return variance
+        square = variance + self.density.mean(*self._inner(values), ops=ops) ** 2
+        return self._mix(values, square) - self.mean(values, ops) ** 2
+
+    def cdf(self, y: Array, values: Values) -> Array:
+        """Return P(Y ≤ y)."""
+        total = self._rest(values, self.atoms) * self.density.cdf(y, *self._inner(values))
+        return total + sum(_mass(atom, values) * (y >= atom.value) for atom in self.atoms)
+
+    def quantile(self, q: Array | float, values: Values) -> Array:
+        """Return the least y with P(Y ≤ y) ≥ q."""
+        masses = {atom.value: _mass(atom, values) for atom in self.atoms}
+        rest = np.maximum(self._rest(values, self.atoms), np.finfo(float).tiny)
+        within = (q - masses.get(0, 0)) / rest
+        y = self.density.quantile(np.clip(within, 0, 1), *self._inner(values))
+        if 1 in masses:
+            y = np.where(within > 1, 1.0, y)
+        return np.where(within <= 0, 0.0, y) if 0 in masses else y
+
+    def sample(self, values: Values, rng: np.random.Generator, draws: int | None = None) -> Array:
+        """Return one draw for each row, or with `draws` an array of shape (draws, rows)."""
+        shape = np.broadcast_shapes(*(np.shape(value) for value in values.values()))
+        return self.quantile(rng.random(shape if draws is None else (draws, *shape)), values)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"name": self.name, "atoms": [atom.value for atom in self.atoms]}
+
+    def _inner(self, values: Values) -> list[Any]:
+        return [values[parameter.name] for parameter in self.density.parameters]
+
+    def _rest(self, values: Values, atoms: tuple[Atom, ...]) -> Any:
+        """Return the probability of none of these atoms."""
+        rest: Any = 1
+        for atom in atoms:
+            rest = values[atom.parameter] if atom.complement else rest - values[atom.parameter]
+        return rest
+
+    def _mix(self, values: Values, inner: Any) -> Any:
+        """Return a moment of y, given that of the density. Every power of an atom is the atom itself."""
+        if not self.atoms:
+            return inner
+        moment = self._rest(values, self.atoms) * inner
+        for atom in self.atoms:
+            if atom.value:
+                moment = moment + _mass(atom, values)
+        return moment
+
+
+def _mass(atom: Atom, values: Values) -> Any:
+    return 1 - values[atom.parameter] if atom.complement else values[atom.parameter]
