@@ -1,0 +1,70 @@
+"""Where a command's results go: the terminal, JSON and files."""
+
+import argparse
+import json
+import math
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from eqdisc.errors import InputError
+from eqdisc.progress import printable
+
+RESULT, REPORT = "result.eqdisc", "report.html"
+
+
+def add_result_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add --out, --force and --json to a command that fits."""
+    parser.add_argument(
+        "--out", metavar="DIR", type=Path, help=f"folder for {RESULT} and {REPORT} (default: a new eqdisc-N)"
+    )
+    parser.add_argument("--force", action="store_true", help="replace a result that is already there")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def result_folder(arguments: argparse.Namespace) -> Path:
+    """Return the folder for the result. Call it before fitting, so that no work is done in vain."""
+    folder = arguments.out and arguments.out.expanduser()
+    number = 1
+    while folder is None:
+        if not Path(f"eqdisc-{number}").exists():
+            folder = Path(f"eqdisc-{number}")
+        number += 1
+    for name in (RESULT, REPORT):
+        check_writable(folder / name, arguments.force)
+    return folder
+
+
+def check_writable(path: Path, force: bool) -> None:
+    """Refuse a file that exists, unless forced, or that could not be written."""
+    if os.path.lexists(path) and not force:
+        raise InputError(f"{path} already exists. Choose another --out, or pass --force to replace it.")
+    nearest = next(parent for parent in path.absolute().parents if os.path.lexists(parent))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        raise InputError(f"Cannot write {path}: {nearest} is not a writable folder. Choose another --out.")
+
+
+def say(text: str) -> None:
+    """Print text. Control characters, and those that the terminal lacks, are spelled out."""
+    encoding = sys.stdout.encoding or "utf-8"
+    sys.stdout.write(printable(text).encode(encoding, "backslashreplace").decode(encoding) + "\n")
+
+
+def say_json(value: Any) -> None:
+    """Print strict JSON. A DataFrame becomes a list of rows, and NaN or infinity becomes null."""
+    sys.stdout.write(json.dumps(_plain(value), indent=2, allow_nan=False) + "\n")
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "columns"):
+        value = value.to_dict("records")
+    elif hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if value is None or isinstance(value, int | str) else str(value)

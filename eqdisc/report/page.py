@@ -1,0 +1,120 @@
+"""The blocks of a report, and the one offline HTML file that holds them. Plain strings are escaped."""
+
+import base64
+import io
+import os
+import warnings
+from collections.abc import Callable, Iterable
+from importlib.resources import files
+from typing import Any
+
+import matplotlib
+import pandas as pd
+from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from eqdisc import storage
+from eqdisc.report.style import STYLE
+from eqdisc.symbolic.export.typeset import MATHML, Digits, Typesetter
+from eqdisc.symbolic.expression import Apply, Expression, is_call
+
+_PAGE = Markup("""<!doctype html>
+<html lang="en"><head><meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy"
+ content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<title>{title}</title><style>{style}</style></head>
+<body><main><h1>{title}</h1>
+{body}
+</main></body></html>
+""")
+
+
+def write_page(path: str | os.PathLike[str], title: str, blocks: Iterable[Markup]) -> None:
+    """Write the page, whole or not at all."""
+    style = Markup(files("eqdisc.report").joinpath("page.css").read_text(encoding="utf-8"))
+    storage.write_text(path, _PAGE.format(title=title, style=style, body=_joined(blocks)))
+
+
+def section(title: str, *blocks: Markup) -> Markup:
+    return Markup("<section><h2>{}</h2>\n{}</section>").format(title, _joined(blocks))
+
+
+def heading(title: str) -> Markup:
+    return Markup("<h3>{}</h3>").format(title)
+
+
+def paragraph(text: str) -> Markup:
+    return Markup("<p>{}</p>").format(text)
+
+
+def bullets(items: Iterable[str]) -> Markup:
+    return Markup("<ul>{}</ul>").format(_joined(Markup("<li>{}</li>").format(item) for item in items))
+
+
+def code(text: str) -> Markup:
+    return Markup("<pre>{}</pre>").format(text)
+
+
+def grid(blocks: Iterable[Markup]) -> Markup:
+    """Blocks side by side, as many as fit."""
+    return Markup('<div class="grid">{}</div>').format(_joined(blocks))
+
+
+def table(frame: pd.DataFrame) -> Markup:
+    """A table without its index. Numbers get four digits; a cell may be a block, such as an equation."""
+    sides = ["right" if dtype.kind in "iuf" else "left" for dtype in frame.dtypes]
+
+    def row(tag: str, cells: Iterable[Any]) -> Markup:
+        cell = Markup('<{0} class="{1}">{2}</{0}>')
+        pairs = zip(sides, cells, strict=True)
+        return Markup("<tr>{}</tr>").format(_joined(cell.format(tag, side, _cell(v)) for side, v in pairs))
+
+    return Markup('<div class="wide"><table><thead>{}</thead><tbody>{}</tbody></table></div>').format(
+        row("th", frame.columns), _joined(row("td", cells) for cells in frame.itertuples(index=False))
+    )
+
+
+def equation(left: str | None, right: Expression, digits: Digits | None = None) -> Markup:
+    """`left = right`, typeset. A long sum breaks between its terms, also inside an outer function."""
+    setter = Typesetter(MATHML, digits)
+    if (
+        isinstance(right, Apply)
+        and right.operator in ("exp", "logistic")
+        and is_call(right.arguments[0], "add")
+    ):
+        pieces = setter.terms(right.arguments[0])
+        pieces[0] = f'<mi>{right.operator}</mi><mo stretchy="false">(</mo>{pieces[0]}'
+        pieces[-1] += '<mo stretchy="false">)</mo>'
+    else:
+        pieces = setter.terms(right)
+    if left is not None:
+        pieces[0] = MATHML.name(left) + MATHML.sign % "=" + pieces[0]
+    maths = "<wbr>".join(f'<math displaystyle="true">{piece}</math>' for piece in pieces)
+    return Markup('<div class="equation">{}</div>').format(Markup(maths))
+
+
+def figure(draw: Callable[[Axes], object], caption: str, size: tuple[float, float] = (4.2, 3.0)) -> Markup:
+    """The plot that `draw(ax)` makes, with a caption. `size` is in inches."""
+    image = io.BytesIO()
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        canvas = Figure(figsize=size, layout="tight")
+        draw(canvas.add_subplot())
+        canvas.savefig(image, format="svg", dpi=150, metadata=dict.fromkeys(["Date", "Creator", "Type"]))
+    return Markup(
+        '<figure><img alt="{}" src="data:image/svg+xml;base64,{}"><figcaption>{}</figcaption></figure>'
+    ).format(Markup.escape(caption).striptags(), base64.b64encode(image.getvalue()).decode(), caption)
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return " × ".join(map(str, value))
+    if isinstance(value, float):
+        return "" if pd.isna(value) else f"{value:.4g}".replace("-", "−")
+    return value
+
+
+def _joined(blocks: Iterable[Markup]) -> Markup:
+    return Markup("\n").join(blocks)

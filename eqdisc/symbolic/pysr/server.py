@@ -1,0 +1,92 @@
+"""The worker's program: one JSON request a line in, one JSON reply a line out.
+
+It runs in PySR's own environment, in a scratch folder, and so imports nothing from eqdisc. A request holds
+only numbers and the names of operators.
+"""
+
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+# Searches are many and short, so populations are few and small, and constants are optimised to the end.
+SETTINGS = {
+    "niterations": 100_000,
+    "populations": 6,
+    "population_size": 25,
+    "maxsize": 18,
+    "optimize_probability": 0.2,
+    "optimizer_iterations": 25,
+    "optimizer_nrestarts": 1,
+    "loss_function": "log_misfit",
+    "early_stop_condition": "good_enough",
+    "precision": 64,
+    "print_precision": 15,
+    "batching": False,
+    "deterministic": True,
+    "temp_equation_file": True,
+    "tempdir": ".",
+    "progress": False,
+    "verbosity": 0,
+    "update": False,
+}
+CYCLES = 100
+# Nesting these gives formulas that no one could read.
+UNNESTED = ("sin", "cos", "exp", "log", "tanh", "relu", "sqrt", "atan", "abs")
+
+
+def arguments(version: str, request: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of PySRRegressor, in the spelling of that version."""
+    unnested = [name for name in UNNESTED if name in request["unary"]]
+    chosen = {
+        **SETTINGS,
+        "binary_operators": request["binary"],
+        "unary_operators": request["unary"],
+        "constraints": {"^": (-1, 1)} if "^" in request["binary"] else {},
+        "nested_constraints": {outer: dict.fromkeys(unnested, 0) for outer in unnested} or None,
+        "max_evals": request["evaluations"],
+        "timeout_in_seconds": request["seconds"],
+        "random_state": request["seed"],
+    }
+    if not version.startswith("0."):
+        return {**chosen, "parallelism": "serial", "ncycles_per_iteration": CYCLES}
+    chosen["full_objective"] = chosen.pop("loss_function")
+    return {**chosen, "procs": 0, "multithreading": False, "ncyclesperiteration": CYCLES}
+
+
+def start_julia() -> Callable[[str], Any]:
+    """Load the backend and our objective, and return Julia's `eval`."""
+    import pysr
+
+    run = pysr.jl.seval if hasattr(pysr, "jl") else pysr.julia_helpers.init_julia().eval
+    run("using SymbolicRegression")
+    run("begin\n" + Path(__file__).with_name("objective.jl").read_text(encoding="utf-8") + "\nnothing\nend")
+    return run
+
+
+def search(run: Callable[[str], Any], request: dict[str, Any]) -> list[str]:
+    """Return PySR's Pareto front."""
+    import pysr
+
+    np.array(request["free"], dtype=np.float64).tofile("free.bin")
+    run(f'set_free("free.bin", {len(request["y"])})')
+    model = pysr.PySRRegressor(**arguments(pysr.__version__, request))
+    model.fit(np.array(request["X"]), np.array(request["y"]), weights=np.array(request["weights"]))
+    return list(model.equations_["equation"])
+
+
+def serve() -> None:
+    # Julia reads stdin and writes stdout itself, so requests and replies have pipes of their own.
+    incoming, outgoing = map(int, os.environ["EQDISC_PIPES"].split())
+    run = start_julia()
+    with os.fdopen(incoming) as requests, os.fdopen(outgoing, "w") as replies:
+        for line in requests:
+            replies.write(json.dumps(search(run, json.loads(line))) + "\n")
+            replies.flush()
+
+
+if __name__ == "__main__":
+    serve()

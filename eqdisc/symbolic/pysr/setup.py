@@ -1,0 +1,92 @@
+"""Ready PySR, by its own installer or else from conda-forge."""
+
+import asyncio
+import logging
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from eqdisc import progress, storage
+from eqdisc.errors import EngineError, InputError
+from eqdisc.symbolic.engine import SearchTarget
+from eqdisc.symbolic.pysr.engine import PySREngine
+from eqdisc.symbolic.pysr.environment import chosen_python, home, record
+
+log = logging.getLogger(__name__)
+
+# The last build that carries its Julia packages, and so needs no download from Julia's servers.
+_CONDA_PACKAGES = ["python 3.11.*", "pysr 0.16.8.*", "julia 1.10.*", "scikit-learn <1.6", "pandas <3"]
+# The first start downloads and compiles Julia's packages.
+_FIRST_START_SECONDS = 1800.0
+METHODS = ("auto", "pysr", "conda")
+
+
+def setup_pysr(method: str = "auto", python: str | os.PathLike[str] | None = None) -> Path:
+    """Install PySR if need be, see that it finds a formula, and remember where it is.
+
+    Args:
+        method: "pysr" lets PySR download Julia; "conda" installs conda-forge's build; "auto" keeps a
+            set-up that works, and otherwise tries the two in that order.
+        python: The Python of another environment that has PySR, to use in place of installing.
+
+    Returns:
+        The Python that runs PySR from now on.
+    """
+    if method not in METHODS:
+        raise InputError(f"There is no method {method!r}. Choose from {', '.join(METHODS)}.")
+    if os.name != "posix":
+        raise EngineError("The PySR engine needs Linux, macOS or WSL. Use the builtin engine here.")
+    if python is not None:
+        return _adopt(Path(python).expanduser().absolute())
+    if method == "pysr":
+        return _adopt(Path(sys.executable))
+    if method == "auto":
+        for candidate in dict.fromkeys(filter(None, [chosen_python(), Path(sys.executable)])):
+            try:
+                return _adopt(candidate)
+            except EngineError as error:
+                log.info(f"With {candidate}: {error} Trying another way.")
+    return _adopt(_install_from_conda_forge())
+
+
+def _adopt(python: Path) -> Path:
+    if not python.is_file():
+        raise InputError(f"There is no Python at {python}. Give the path of the environment's bin/python.")
+    log.info("Starting PySR. The first start compiles Julia's packages, which takes a few minutes.")
+    x = np.linspace(-1, 1, 50)
+    with PySREngine(python, _FIRST_START_SECONDS) as engine:
+        found = engine.search(SearchTarget(("x",), x[:, None], 3 * x**2, np.full(50, 0.01)))
+    if not found or found[0].misfit > 2:
+        raise EngineError("PySR started, but did not find x². Try `eqdisc setup-pysr --method conda`.")
+    storage.write_text(record(), f"{python}\n")
+    return python
+
+
+def _install_from_conda_forge() -> Path:
+    import rattler
+
+    prefix, cache = home() / "pysr", home() / "downloads"
+
+    async def install() -> None:
+        records = await rattler.solve(
+            ["conda-forge"],
+            _CONDA_PACKAGES,
+            gateway=rattler.Gateway(cache_dir=cache),
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+        await rattler.install(records, prefix, cache_dir=cache, show_progress=False)
+
+    log.info(f"Installing conda-forge's PySR in {prefix} (about 2 GB).")
+    try:
+        with progress.step("Installing PySR"):
+            asyncio.run(install())
+    except Exception as error:  # rattler's errors share no base class.
+        raise EngineError(
+            f"Could not install PySR from conda-forge: {error}. Check the connection and the free space. "
+            "The builtin engine works without it."
+        ) from error
+    shutil.rmtree(cache, ignore_errors=True)
+    return prefix / "bin" / "python"

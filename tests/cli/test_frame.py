@@ -1,0 +1,34 @@
+import subprocess
+import sys
+from argparse import Namespace
+
+import pytest
+
+from eqdisc.cli.output import result_folder, say, say_json
+from eqdisc.errors import InputError
+
+
+def test_help_imports_no_numerical_library():
+    command = [sys.executable, "-X", "importtime", "-m", "eqdisc", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "setup-pysr" in done.stdout
+    assert "numpy" not in done.stderr
+
+
+def test_an_existing_result_is_replaced_only_when_forced(tmp_path):
+    (tmp_path / "result.eqdisc").touch()
+    with pytest.raises(InputError, match="--force"):
+        result_folder(Namespace(out=tmp_path, force=False))
+    assert result_folder(Namespace(out=tmp_path, force=True)) == tmp_path
+
+
+def test_the_default_folder_is_a_new_one(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "eqdisc-1").mkdir()
+    assert result_folder(Namespace(out=None, force=False)).name == "eqdisc-2"
+
+
+def test_output_holds_no_control_codes_and_no_nan(capsys):
+    say("a\x1b[2Jb")
+    say_json({"x": (float("nan"), 1)})
+    assert "".join(capsys.readouterr().out.split()) == r'a\x1b[2Jb{"x":[null,1]}'
