@@ -7,30 +7,24 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from eqdisc.arrays import Array
 from eqdisc.errors import EngineError, InputError
 from eqdisc.symbolic.evaluation import Columns, evaluate
-from eqdisc.symbolic.expression import Expression, complexity, constants
+from eqdisc.symbolic.expression import Expression
+from eqdisc.symbolic.length import description_length
 from eqdisc.symbolic.operators import OPERATORS
+from eqdisc.symbolic.refit import Quadratic, least_squares
 
 _ENGINES = {
     "builtin": ("eqdisc.symbolic.builtin", "BuiltinEngine"),
     "pysr": ("eqdisc.symbolic.pysr", "PySREngine"),
 }
-# Description length in nats: a symbol is one choice among a few likely ones, and a fitted constant
-# also has digits to state.
-NATS_PER_SYMBOL = 1.0
-NATS_PER_CONSTANT = 2.0
-
-
-def description_length(*expressions: Expression) -> float:
-    """Return the cost, in nats, of writing formulas down."""
-    symbols = sum(map(complexity, expressions))
-    return NATS_PER_SYMBOL * symbols + NATS_PER_CONSTANT * len(constants(*expressions))
+# Relative errors below this are taken for rounding, so that no formula grows in order to explain them.
+_EXACT = 1e-7
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +42,7 @@ class SearchTarget:
             so this is about the number of its basis functions that the data determines.
         operators: What formulas may use beside sums and products.
         seconds: The time budget of an engine whose search has no end of its own.
+        noisy: The values are raw observations, and `sd` gives their noise only up to a common factor.
     """
 
     inputs: tuple[str, ...]
@@ -59,6 +54,7 @@ class SearchTarget:
     operators: frozenset[str] = OPERATORS
     seconds: float = 10.0
     seed: int = 0
+    noisy: bool = False
 
     @cached_property
     def columns(self) -> Columns:
@@ -77,6 +73,8 @@ class SearchTarget:
     def whiten(self, functions: Array) -> Array:
         """Divide functions, shape (..., points), by `sd`, and remove what `modulo` explains."""
         scaled = functions / self.sd
+        if self.modulo is None:
+            return scaled
         return scaled - (scaled @ self.free_directions) @ self.free_directions.T
 
     def misfit(self, expression: Expression) -> float:
@@ -85,12 +83,26 @@ class SearchTarget:
             misfit = float(np.mean(self.whiten(evaluate(expression, self.columns) - self.values) ** 2))
         return misfit if math.isfinite(misfit) else math.inf
 
+    @cached_property
+    def exact_misfit(self) -> float:
+        """The misfit below which a formula counts as exact."""
+        return float(np.mean((_EXACT * self.values / self.sd) ** 2)) + 1e-300
+
+    def loss(self, misfit: Any) -> Any:
+        """Return the cost in nats of a misfit, or of an array of them."""
+        return self.evidence / 2 * (np.log(misfit + self.exact_misfit) if self.noisy else misfit)
+
+    def objective(self, expressions: Sequence[Expression]) -> Quadratic:
+        """The `loss` of one formula, in the form that `refit` takes."""
+        squares = least_squares(self.columns, self.values, self.whiten)(expressions)
+        misfit = 2 * squares.loss / len(self.values)
+        weight = self.evidence / len(self.values) / (misfit + self.exact_misfit if self.noisy else 1.0)
+        return Quadratic(self.loss(misfit), weight * squares.gradient, weight * squares.curvature)
+
     def candidate(self, expression: Expression, engine: str) -> "Candidate":
         """Score a formula against this target."""
         misfit = self.misfit(expression)
-        return Candidate(
-            expression, misfit, self.evidence * misfit / 2 + description_length(expression), engine
-        )
+        return Candidate(expression, misfit, self.loss(misfit) + description_length(expression), engine)
 
 
 @dataclass(frozen=True)

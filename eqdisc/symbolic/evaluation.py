@@ -88,7 +88,7 @@ def _record(node: Expression, columns: Columns, places: Iterator[int]) -> tuple[
             rows[place] += adjoint
 
         return node.value, collect
-    if not isinstance(node, Apply):
+    if not (isinstance(node, Apply) and node.fitted):
         return _value(node, columns), None
     recorded = [_record(part, columns, places) for part in node.arguments]
     values = [value for value, _ in recorded]
@@ -99,7 +99,7 @@ def _record(node: Expression, columns: Columns, places: Iterator[int]) -> tuple[
         for which, step in steps:
             step(_chain(node.operator, values, result, which, adjoint), rows)
 
-    return result, backward if steps else None
+    return result, backward
 
 
 def jacobian(expression: Expression, columns: Columns) -> tuple[Array, Array]:
@@ -111,7 +111,7 @@ def jacobian(expression: Expression, columns: Columns) -> tuple[Array, Array]:
         value, backward = _record(expression, columns, iter(places))
         if backward:
             backward(1.0, rows)
-    return np.broadcast_to(value, shape), rows
+    return value if np.ndim(value) else np.full(shape, value), rows
 
 
 def positions(expressions: Sequence[Expression]) -> list[Array]:

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -98,6 +99,18 @@ class Apply(Expression):
 
     operator: str
     arguments: tuple[Expression, ...]
+
+    @cached_property
+    def fitted(self) -> tuple[Constant, ...]:
+        """Each occurrence of a fitted constant, from left to right."""
+        return tuple([constant for argument in self.arguments for constant in occurrences(argument)])
+
+
+def occurrences(expression: Expression) -> tuple[Constant, ...]:
+    """Return each occurrence of a fitted constant, from left to right."""
+    if isinstance(expression, Apply):
+        return expression.fitted
+    return (expression,) if isinstance(expression, Constant) else ()
 
 
 def _lift(operand: Operand) -> Expression:
@@ -210,12 +223,11 @@ def slots(expressions: Iterable[Expression]) -> tuple[list[int], list[Constant]]
     distinct: list[Constant] = []
     named: dict[str, int] = {}
     for expression in expressions:
-        for node in walk(expression):
-            if isinstance(node, Constant):
-                place = len(distinct) if node.name is None else named.setdefault(node.name, len(distinct))
-                if place == len(distinct):
-                    distinct.append(node)
-                places.append(place)
+        for node in occurrences(expression):
+            place = len(distinct) if node.name is None else named.setdefault(node.name, len(distinct))
+            if place == len(distinct):
+                distinct.append(node)
+            places.append(place)
     return places, distinct
 
 
@@ -235,10 +247,14 @@ def replace_constants(expressions: Sequence[Expression], new: Sequence[Expressio
 
 def with_constants(expressions: Sequence[Expression], values: Array) -> tuple[Expression, ...]:
     """Return the trees with new values for their fitted constants, in the order of `constants`."""
-    distinct = slots(expressions)[1]
-    return replace_constants(
-        expressions, [replace(old, value=float(value)) for old, value in zip(distinct, values, strict=True)]
-    )
+    new = iter(np.asarray(values, dtype=float)[slots(expressions)[0]].tolist())
+
+    def rebuild(node: Expression) -> Expression:
+        if isinstance(node, Apply) and node.fitted:
+            return Apply(node.operator, tuple([rebuild(argument) for argument in node.arguments]))
+        return Constant(next(new), node.name) if isinstance(node, Constant) else node
+
+    return tuple(map(rebuild, expressions))
 
 
 def complexity(expression: Expression) -> int:

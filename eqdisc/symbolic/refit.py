@@ -3,16 +3,28 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from eqdisc.arrays import Array
 from eqdisc.symbolic.evaluation import Columns, jacobian
-from eqdisc.symbolic.expression import Expression, constants, with_constants
+from eqdisc.symbolic.expression import (
+    Constant,
+    Expression,
+    constants,
+    occurrences,
+    operands,
+    slots,
+    with_constants,
+)
+from eqdisc.symbolic.length import description_length
 
 # Eigenvalues of the unit-diagonal curvature below this are rounding error.
 _FLAT = 1e-14
-_MAX_DAMPING = 1e8
+_MAX_DAMPING = 1e6
+# So many steps in a row that each gain under the tolerance: a kink, or a valley with no end.
+_SLOW_STEPS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +39,10 @@ class Quadratic:
     def finite(self) -> bool:
         """Whether the formulas were inside their domain."""
         return math.isfinite(self.loss + self.gradient.sum() + self.curvature.sum())
+
+    def improves_on(self, other: "Quadratic") -> bool:
+        """Tell whether this point is usable and lower."""
+        return self.loss < other.loss and self.finite
 
 
 # Takes formulas, and differentiates in `constants(*formulas)`. A parameter that belongs to no formula
@@ -45,8 +61,20 @@ class Fit:
     @property
     def covariance(self) -> Array:
         """The inverse curvature. Constants that the data does not determine get huge variances."""
-        scale, eigenvalues, vectors = _decompose(self.curvature)
-        return (vectors / np.maximum(eigenvalues, _FLAT)) @ vectors.T / np.outer(scale, scale)
+        scales = np.outer(scale := _scale(self.curvature), scale)
+        eigenvalues, vectors = np.linalg.eigh(self.curvature / scales)
+        return (vectors / np.maximum(eigenvalues, _FLAT)) @ vectors.T / scales
+
+    @cached_property
+    def cost(self) -> float:
+        """The description length of the formulas and of the data given them, in nats."""
+        if not math.isfinite(self.loss):
+            return math.inf
+        size = np.abs(constants(*self.expressions))
+        # Each constant is stated to the precision that the data supports.
+        with np.errstate(all="ignore"):
+            digits = np.linalg.slogdet(np.eye(len(size)) + self.curvature * size * size[:, None])[1] / 2
+        return self.loss + description_length(*self.expressions) + digits if np.isfinite(digits) else math.inf
 
     @property
     def standard_errors(self) -> Array:
@@ -54,38 +82,77 @@ class Fit:
         return np.sqrt(np.diag(self.covariance))
 
 
-def _decompose(curvature: Array) -> tuple[Array, Array, Array]:
-    """Scale to a unit diagonal, so that the constants' units do not matter, and diagonalise."""
-    scale = np.sqrt(np.abs(np.diag(curvature)))
+def _scale(curvature: Array) -> Array:
+    """Return what scales the curvature to a unit diagonal, so that the constants' units do not matter."""
+    scale = np.sqrt(np.abs(curvature.diagonal()))
     scale[scale < 1e-150] = 1.0
-    eigenvalues, vectors = np.linalg.eigh(curvature / np.outer(scale, scale))
-    return scale, np.maximum(eigenvalues, 0.0), vectors
+    return scale
+
+
+def _coefficients(expressions: Sequence[Expression]) -> Array:
+    """Mark the constants in which the formulas are linear: the first bare factor of each term."""
+    places, distinct = slots(expressions)
+    outer = []
+    for term in (term for expression in expressions for term in operands(expression, "add")):
+        leads = isinstance(operands(term, "mul")[0], Constant)
+        outer += [leads and index == 0 for index in range(len(occurrences(term)))]
+    linear = np.ones(len(distinct), dtype=bool)
+    linear[[place for place, is_outer in zip(places, outer, strict=True) if not is_outer]] = False
+    return linear
+
+
+def newton_step(gradient: Array, curvature: Array, damping: Array | float = 0.0) -> Array:
+    """Return the step to the minimum of a quadratic, with damping relative to its diagonal."""
+    scale = _scale(curvature)
+    system = curvature / scale / scale[:, None]
+    system.flat[:: len(scale) + 1] += damping + 100 * _FLAT
+    return -np.linalg.solve(system, gradient / scale) / scale
 
 
 def refit(
     expressions: Sequence[Expression], objective: Objective, steps: int = 60, tolerance: float = 1e-4
 ) -> Fit:
-    """Minimise by Levenberg–Marquardt, until a full step would gain less than `tolerance` nats."""
+    """Minimise by Levenberg–Marquardt, until a full step would gain less than `tolerance` nats.
+
+    A step that fails is tried again with the terms' coefficients solved afresh (variable projection),
+    which follows the curved valley of a form such as a·exp(b·x).
+    """
     expressions = tuple(expressions)
-    values = constants(*expressions)
+    values, linear = constants(*expressions), _coefficients(expressions)
+
+    def visit(point: Array) -> tuple[Array, tuple[Expression, ...], Quadratic]:
+        moved = with_constants(expressions, point)
+        return point, moved, objective(moved)
+
+    def project(point: Array, there: Quadratic) -> tuple[Array, tuple[Expression, ...], Quadratic]:
+        point = point.copy()
+        point[linear] += newton_step(there.gradient[linear], there.curvature[linear][:, linear])
+        return visit(point)
+
     with np.errstate(all="ignore"):
         here = objective(expressions)
         if not here.finite:
             return Fit(expressions, math.inf, np.eye(len(values)))
-        damping = 1e-9
-        scale, eigenvalues, vectors = _decompose(here.curvature)
+        mixed = linear.any() and not linear.all()
+        if mixed and (start := project(values, here))[2].improves_on(here):
+            values, expressions, here = start
+        damping, slow = 0.0, 0
         for _ in range(steps):
-            pull = vectors.T @ (here.gradient / scale)
-            if pull**2 @ (0.5 / (eigenvalues + 100 * _FLAT)) < tolerance or damping > _MAX_DAMPING:
+            step = newton_step(here.gradient, here.curvature)
+            if -step @ here.gradient / 2 < tolerance or damping > _MAX_DAMPING or slow == _SLOW_STEPS:
                 break
-            moved = values - vectors @ (pull / (eigenvalues + damping)) / scale
-            trial = with_constants(expressions, moved)
-            there = objective(trial)
-            if there.finite and there.loss < here.loss:
-                values, expressions, here, damping = moved, trial, there, max(damping / 10, _FLAT)
-                scale, eigenvalues, vectors = _decompose(here.curvature)
+            if damping:
+                step = newton_step(here.gradient, here.curvature, damping)
+            point, trial, there = visit(values + step)
+            if mixed and there.finite and not there.improves_on(here):
+                point, trial, there = project(point, there)
+            if there.improves_on(here):
+                slow = slow + 1 if here.loss - there.loss < tolerance else 0
+                values, expressions, here, damping = point, trial, there, damping / 10
             else:
-                damping = max(10 * damping, float(eigenvalues[0]), 1e-10)
+                # Less damping than the curvature along the failed step would only repeat that step.
+                along = step @ here.curvature @ step / (step**2 @ np.diag(here.curvature) + 1e-300)
+                damping = max(8 * damping, along, 1e-10)
     return Fit(expressions, here.loss, here.curvature)
 
 

@@ -1,0 +1,246 @@
+"""The ways to change a formula by one step.
+
+To first order, putting c·atom at some node changes the formula by c·atom·∂formula/∂node. So one matrix
+product ranks a whole library of atoms for any node, with all other constants free to adjust.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from eqdisc.arrays import Array
+from eqdisc.symbolic.algebra import (
+    ONE,
+    Path,
+    form,
+    gather,
+    places,
+    replace_at,
+    split_coefficient,
+    split_power,
+    tidy,
+)
+from eqdisc.symbolic.builtin.atoms import (
+    TYPICAL_DIGITS,
+    Atoms,
+    Regression,
+    best_of_families,
+    monomial_atoms,
+    orthonormal,
+    shape_atoms,
+)
+from eqdisc.symbolic.builtin.inner import InnerVariables
+from eqdisc.symbolic.engine import SearchTarget
+from eqdisc.symbolic.evaluation import evaluate, jacobian
+from eqdisc.symbolic.expression import (
+    Apply,
+    Constant,
+    Expression,
+    Number,
+    Variable,
+    add,
+    is_call,
+    multiply,
+    occurrences,
+    operands,
+    variables,
+)
+from eqdisc.symbolic.length import description_length
+from eqdisc.symbolic.polish import without_a_term
+
+# No column of a user's can have this name.
+_HOLE = Variable("\0")
+_MAX_LOOSE_EXPONENTS = 18
+_INNER_VARIABLES = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Edit:
+    """A new formula, built on demand, with the cost that the linear model predicts for it."""
+
+    cost: float
+    build: Callable[[], Expression]
+
+
+def rough_length(expression: Expression) -> float:
+    """Return the description length with typical digits for each constant."""
+    return description_length(expression) + TYPICAL_DIGITS * len(occurrences(expression))
+
+
+class Editor:
+    """Proposes edits of formulas for one target, and keeps the libraries of atoms."""
+
+    def __init__(self, target: SearchTarget) -> None:
+        self.target = target
+        self._shapes: dict[Expression, Atoms] = {}
+        free = target.modulo is None and bool({"pow", "/", "sqrt"} & target.operators)
+        self._positive = [name for name, column in target.columns.items() if free and column.min() > 0]
+
+    @cached_property
+    def monomials(self) -> Atoms:
+        """The products of powers of the inputs."""
+        return monomial_atoms(self.target)
+
+    @cached_property
+    def _inner(self) -> InnerVariables:
+        return InnerVariables(self.target)
+
+    def shapes(self, argument: Expression) -> Atoms:
+        """The grammar's functions of one argument."""
+        if argument not in self._shapes:
+            self._shapes[argument] = shape_atoms(argument, self.target)
+        return self._shapes[argument]
+
+    def loosen(self, expression: Expression) -> Expression:
+        """Give every term a fitted power of every positive input, for snapping to settle later."""
+        terms = operands(expression, "add")
+        moving = [term for term in terms if variables(term) or len(terms) == 1]
+        if not 0 < len(moving) * len(self._positive) <= _MAX_LOOSE_EXPONENTS:
+            return expression
+        powers = multiply(Constant(1.0), *(Variable(name) ** Constant(0.0) for name in self._positive))
+        return tidy(add(*(term * powers if term in moving else term for term in terms)))
+
+    def regression(self, carrier: Array, wanted: Array, alongside: Array) -> Regression:
+        """Whiten the question of which atom, times `carrier`, explains `wanted`."""
+        target = self.target
+        given = np.vstack([target.free_directions.T, orthonormal(target.whiten(alongside))])
+        return Regression(carrier / target.sd, wanted / target.sd, given)
+
+    def _try_atoms(
+        self,
+        regression: Regression,
+        libraries: list[Atoms],
+        place: Callable[[Expression], Expression],
+        count: int,
+    ) -> Iterator[Edit]:
+        """Yield the best few of each library, where `place` puts c·atom into the formula."""
+        length = rough_length(place(Constant(1.0) * _HOLE))
+        for atoms in libraries:
+            coefficients, misfits = regression.solve(atoms)
+            costs = self.target.loss(misfits) + atoms.lengths + length
+            for index in best_of_families(atoms, costs, count):
+
+                def build(
+                    atoms: Atoms = atoms, index: int = index, c: float = coefficients[index]
+                ) -> Expression:
+                    return place(Constant(float(c)) * atoms.tree(index))
+
+                yield Edit(costs[index], build)
+
+    def _libraries(self, arguments: list[Expression], regression: Regression | None = None) -> list[Atoms]:
+        if len(self.target.inputs) == 1:
+            return [self.shapes(argument) for argument in arguments]
+        if regression and np.any(regression.left):
+            arguments = arguments + self._inner.best(regression, _INNER_VARIABLES)
+        return [self.monomials, *map(self.shapes, dict.fromkeys(arguments))]
+
+    def _at(self, expression: Expression, path: Path, node: Expression, count: int) -> Iterator[Edit]:
+        """Yield the edits of one node: a sum gains a term, and a term gains or changes a factor."""
+        columns = self.target.columns
+        predicted, slopes = jacobian(expression, columns)
+        residual, value = self.target.values - predicted, evaluate(node, columns)
+        marked = replace_at(expression, path, _HOLE + Constant(0.0, _HOLE.name))
+        rows = jacobian(marked, {**columns, _HOLE.name: value})[1]
+        own = occurrences(marked).index(Constant(0.0, _HOLE.name))
+        adjoint, outside = rows[own], np.delete(rows, own, axis=0)
+        if not np.isfinite(rows).all() or not np.any(adjoint):
+            return
+        inputs: list[Expression] = [Variable(name) for name in self.target.inputs]
+        outer = len(path) == 0 or (len(path) == 1 and is_call(expression, "add"))
+
+        def put(new: Expression) -> Expression:
+            return replace_at(expression, path, new)
+
+        if not path or not outer:
+            regression = self.regression(adjoint, residual, slopes)
+            libraries = self._libraries(inputs, regression if outer else None)
+            yield from self._try_atoms(regression, libraries, lambda new: put(node + new), count)
+        if not variables(node):
+            return
+        if outer and self._positive:
+            logs = np.log([columns[name] for name in self._positive])
+            weights = (value / self.target.sd) ** 2
+            outside = np.vstack([outside, value * (logs - (logs @ weights / weights.sum())[:, None])])
+        factors = operands(split_coefficient(node)[1], "mul")
+        wanted = residual + adjoint * value
+        for dropped in (None, *range(len(factors))):
+            gone = ONE if dropped is None else factors[dropped]
+            plain = isinstance(split_power(gone)[0], Variable)
+            kept = multiply(*(factor for index, factor in enumerate(factors) if index != dropped))
+            carrier = adjoint * evaluate(kept, columns)
+            if not np.isfinite(carrier).all() or not np.any(carrier):
+                continue
+            affine = self.regression(carrier, wanted, np.vstack([outside, carrier]))
+            arguments = [split_power(gone)[0]] if plain else inputs + _arguments(gone)
+            libraries = self._libraries(arguments, affine if outer and not plain else None)
+            pure = self.regression(carrier, wanted, outside)
+            yield from self._try_atoms(pure, libraries, lambda new, kept=kept: put(new * kept), count)  # type: ignore[misc]
+            if kept != ONE or not outer:
+
+                def with_offset(
+                    new: Expression, kept: Expression = kept, pure: Regression = pure
+                ) -> Expression:
+                    offset = 1.0 if _HOLE.name in variables(new) else _offset(pure, evaluate(new, columns))
+                    return put(Constant(1.0) * kept * (Constant(offset) + new))
+
+                yield from self._try_atoms(affine, libraries, with_offset, count)
+
+    def edits(self, expression: Expression, count: int) -> Iterator[Edit]:
+        """Yield the `count` most promising atoms of each library for each place in the formula."""
+        for path, node, parent in places(expression):
+            top = parent is None or (len(path) == 1 and parent.operator == "add")
+            enclosed = parent is not None and parent.operator != "add" and is_call(node, "add")
+            argument = parent is not None and len(parent.arguments) == 1
+            if top or (len(self.target.inputs) > 1 and (enclosed or argument)):
+                yield from self._at(expression, path, node, count)
+        if len(self.target.inputs) > 1 and len(variables(expression)) > 1:
+            # The formula as a whole may be the inner variable.
+            inner = split_coefficient(expression)[1]
+            ones = np.ones_like(self.target.values)
+            regression = self.regression(ones, self.target.values, ones[None])
+            atoms = [shape_atoms(inner, self.target)]
+            yield from self._try_atoms(regression, atoms, lambda new: self.with_intercept(new), count)
+
+    def with_intercept(self, expression: Expression) -> Expression:
+        """Add a constant term, unless the target is matched modulo one."""
+        return expression if self.target.modulo is not None else Constant(0.0) + expression
+
+    def rewrites(self, expression: Expression) -> Iterator[Expression]:
+        """Yield the changes that need no library: fewer terms, a common factor, a freed exponent."""
+        yield from without_a_term(expression)
+        yield self.with_intercept(expression)
+        yield self.loosen(expression)
+        for path, node, parent in places(expression):
+            if is_call(node, "add") and form(gathered := gather(node)) != form(node):
+                yield replace_at(expression, path, gathered)
+            if parent is None or not variables(node):
+                continue
+            if parent.operator == "mul":
+                yield replace_at(
+                    expression, path, Constant(float(np.mean(evaluate(node, self.target.columns))))
+                )
+                base, exponent = split_power(node)
+                if isinstance(exponent, Number):
+                    yield replace_at(expression, path, base ** Constant(exponent.value))
+            elif len(parent.arguments) == 1 or (parent.operator == "add" and len(path) > 1):
+                yield replace_at(expression, path, self.loosen(node))
+                yield replace_at(expression, path, Constant(1.0) * node)
+                yield replace_at(expression, path, node + Constant(0.0))
+
+
+def _offset(regression: Regression, values: Array) -> float:
+    """Return the best constant to add to an atom with these values."""
+    carrier: Array = regression.carrier - (regression.given @ regression.carrier) @ regression.given
+    return float(carrier @ (regression.wanted - regression.carrier * values) / (carrier @ carrier + 1e-300))
+
+
+def _arguments(factor: Expression) -> list[Expression]:
+    """Return the products and sums of several inputs, free of constants, that a factor is a function of."""
+    found: list[Expression] = []
+    for _, node, _ in places(factor):
+        inner = split_coefficient(node)[1]
+        if isinstance(inner, Apply) and len(variables(inner)) > 1 and not inner.fitted:
+            found.append(inner)
+    return list(dict.fromkeys(found))[-2:]

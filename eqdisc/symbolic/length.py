@@ -1,0 +1,69 @@
+"""What a formula costs to write down, in nats, and which numbers count as simple."""
+
+import math
+from fractions import Fraction
+
+from eqdisc.symbolic.expression import Apply, Expression, Number, complexity, slots
+
+# A symbol is one choice among a few likely ones.
+NATS_PER_SYMBOL = 1.0
+# What a fitted constant costs before its digits.
+NATS_PER_CONSTANT = 1.5
+# Laws seldom have an exponent that is not a simple fraction.
+NATS_PER_FITTED_EXPONENT = 1.5
+# A function is one choice among many, and the rarer ones are the less likely.
+_FUNCTION_NATS = {"exp": 0.5, "log": 1.0, "sin": 1.0, "cos": 1.0, "abs": 1.5, "hinge": 1.5}
+_RARE_FUNCTION_NATS = 2.0
+_ARBITRARY_NATS = 6.0
+
+# The sizes to which a constant may snap, and the cost of each beyond its symbol.
+SIMPLE_EXPONENTS = {
+    **{float(Fraction(k, 3)): 2.0 for k in (1, 2, 4, 5)},
+    0.25: 2.5,
+    0.75: 2.5,
+    0.5: 0.0,
+    1.5: 0.5,
+    2.5: 1.5,
+    3.5: 2.0,
+    **{float(k): 0.0 if k <= 2 else 0.5 if k <= 4 else 1.5 for k in range(1, 21)},
+}
+SIMPLE_FACTORS = {
+    **{float(k): 4.0 for k in range(5, 11)},
+    1.0: 0.0,
+    2.0: 2.0,
+    0.5: 2.0,
+    3.0: 3.0,
+    4.0: 3.0,
+    1 / 3: 3.5,
+    0.25: 3.5,
+    1.5: 4.5,
+    2 / 3: 5.0,
+    math.pi: 3.5,
+    2 * math.pi: 3.0,
+    math.pi / 2: 5.0,
+    4 * math.pi: 4.5,
+    1 / math.pi: 5.0,
+    1 / (2 * math.pi): 3.5,
+    1 / (4 * math.pi): 4.5,
+}
+
+
+def _surcharge(node: Expression, is_exponent: bool = False) -> float:
+    if isinstance(node, Number):
+        return (SIMPLE_EXPONENTS if is_exponent else SIMPLE_FACTORS).get(abs(node.value), _ARBITRARY_NATS)
+    own = NATS_PER_FITTED_EXPONENT if is_exponent else 0.0
+    if not isinstance(node, Apply):
+        return own
+    if node.operator == "pow":
+        return own + _surcharge(node.arguments[0]) + _surcharge(node.arguments[1], is_exponent=True)
+    if len(node.arguments) == 1:
+        own += _FUNCTION_NATS.get(node.operator, _RARE_FUNCTION_NATS)
+    return own + sum(map(_surcharge, node.arguments))
+
+
+def description_length(*expressions: Expression) -> float:
+    """Return the cost of writing the formulas down, apart from the digits of their fitted constants."""
+    written = sum(
+        NATS_PER_SYMBOL * complexity(one) + _surcharge(one) for one in expressions if one != Number(0)
+    )
+    return written + NATS_PER_CONSTANT * len(slots(expressions)[1])
