@@ -4,7 +4,7 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,8 @@ class Column:
         categories: The labels of the codes 0, 1, …, or None for numbers.
         fill: The number that stands in for a gap: the median in training.
         had_gaps: Whether training saw gaps here.
+        lower, upper: The range of its values in training.
+        units: Its units, where the table gave them.
     """
 
     name: str
@@ -45,6 +47,9 @@ class Column:
     categories: tuple[str, ...] | None = None
     fill: float = 0.0
     had_gaps: bool = False
+    lower: float = -np.inf
+    upper: float = np.inf
+    units: str = ""
 
     @property
     def marks_gaps(self) -> bool:
@@ -100,6 +105,7 @@ class Schema:
             )
         if not len(frame):
             raise InputError("The table has no rows. Check the filter or the file that it came from.")
+        frame, units = _without_attrs(frame)
         columns: list[Column] = []
         aside: dict[str, list[str]] = defaultdict(list)
         alike: dict[int, list[Column]] = defaultdict(list)
@@ -112,9 +118,12 @@ class Schema:
                 values = column.encode(frame[name])
                 others = alike[hash(_thinned(values).tobytes())]
                 twin = next((c for c in others if np.array_equal(c.encode(frame[c.source]), values)), None)
-                if twin is None and values.min() < values.max():
+                lower, upper = float(values.min()), float(values.max())
+                if twin is None and lower < upper:
                     others.append(column)
-                    columns.append(column)
+                    columns.append(
+                        replace(column, lower=lower, upper=upper, units=units.get(column.name, ""))
+                    )
                 elif not column.marks_gaps:
                     aside[f"the same as {twin.name!r}" if twin else "constant"].append(name)
         columns.sort(key=lambda column: (column.marks_gaps, frame.columns.get_loc(column.source)))
@@ -133,7 +142,7 @@ class Schema:
             table: Its columns are matched by name; those of a bare array, by position.
             names: The encoded columns wanted, in order; by default all. The table needs only their sources.
         """
-        frame = read_table(table)
+        frame, units = _without_attrs(read_table(table, self.sources))
         if isinstance(table, np.ndarray | list | tuple) and _is_bare(frame):
             if frame.shape[1] != len(self.sources):
                 raise InputError(
@@ -148,6 +157,10 @@ class Schema:
         matrix = np.empty((len(frame), len(wanted)), order="F")
         for j, column in enumerate(wanted):
             source = column.source if column.source in frame else _respelled(strangers, column.source)
+            if column.units and _unit_key(units.get(source, column.units)) != _unit_key(column.units):
+                log.warning(
+                    f"{source!r} is in {units[source]!r} here, but was in {column.units!r} in training."
+                )
             matrix[:, j] = column.encode(frame[source])
         return matrix
 
@@ -163,10 +176,23 @@ class Schema:
                 None if saved["categories"] is None else tuple(saved["categories"]),
                 float(saved["fill"]),
                 bool(saved["had_gaps"]),
+                float(saved.get("lower", -np.inf)),
+                float(saved.get("upper", np.inf)),
+                str(saved.get("units", "")),
             )
             for saved in state["columns"]
         )
         return cls(columns, tuple(state["notes"]), tuple(state["sources"]))
+
+
+def _without_attrs(frame: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, str]]:
+    """Take the units off a table, since pandas copies all `attrs` whenever a column is read."""
+    units = frame.attrs.get("units")
+    return pd.DataFrame(frame, copy=False), units if isinstance(units, dict) else {}
+
+
+def _unit_key(units: str) -> str:
+    return re.sub(r"[\s*^.]", "", units)
 
 
 def _is_bare(frame: pd.DataFrame) -> bool:

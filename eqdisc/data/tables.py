@@ -1,13 +1,14 @@
 """One way in for every kind of table."""
 
-import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from eqdisc.data.names import listed
+from eqdisc.data.grids import expand, flatten, open_grid
+from eqdisc.data.names import listed, match_column
 from eqdisc.data.sheets import read_delimited, read_excel
 from eqdisc.errors import InputError
 
@@ -18,16 +19,18 @@ _READERS = {
 }
 
 
-def read_table(source: Any) -> pd.DataFrame:
+def read_table(source: Any, needs: Iterable[str] = ()) -> pd.DataFrame:
     """Return a table whose columns have distinct text names.
 
     Args:
-        source: A DataFrame, a dict of columns, an array (its columns become x0, x1, …), or the path of a
-            CSV, TSV, Parquet or Excel file. Text files may be compressed.
+        source: A DataFrame, an xarray Dataset, a dict of columns, an array (its columns become x0, x1, …),
+            or the path, pattern or list of CSV, TSV, Parquet, Excel, NetCDF or Zarr files.
+        needs: Columns that will be used. In gridded data, their dimensions decide what a row is.
     """
-    frame = (
-        _read_file(Path(source).expanduser()) if isinstance(source, str | os.PathLike) else as_frame(source)
-    )
+    if (grid := open_grid(source)) is not None:
+        return flatten(grid, needs)
+    paths = expand(source)
+    frame = _stacked(paths) if paths else as_frame(source)
     if not all(isinstance(name, str) for name in frame.columns):
         frame = frame.rename(columns=str)
     if frame.columns.has_duplicates:
@@ -56,9 +59,17 @@ def as_frame(data: Any) -> pd.DataFrame:
     return data.add_prefix("x") if isinstance(data.columns, pd.RangeIndex) else data
 
 
+def _stacked(paths: list[Path]) -> pd.DataFrame:
+    """The rows of several files, which must have the same columns."""
+    first, *others = map(_read_file, paths)
+    for path, other in zip(paths[1:], others, strict=True):
+        other.columns = [match_column(first.columns, name) or name for name in other.columns]
+        if odd := sorted(set(first.columns) ^ set(other.columns)):
+            raise InputError(f"{paths[0]} and {path} differ in the columns {listed(odd)}. Make them alike.")
+    return pd.concat([first, *others], ignore_index=True) if others else first
+
+
 def _read_file(path: Path) -> pd.DataFrame:
-    if not path.exists():
-        raise InputError(f"There is no file {path}. Check the path.")
     try:
         frame = _READERS.get(path.suffix.lower(), read_delimited)(path)
     except (InputError, MemoryError):

@@ -1,0 +1,60 @@
+"""When and where the rows of a table are."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+
+from eqdisc.arrays import Array
+from eqdisc.data.cells import as_numbers, holds_dates, holds_numbers
+from eqdisc.errors import InputError
+
+_LATITUDE, _LONGITUDE = ("lat", "latitude"), ("lon", "long", "longitude")
+
+
+def time_column(table: pd.DataFrame) -> str | None:
+    """Return the column of dates or times that changes most, or a grid's time coordinate.
+
+    A plain table's numeric "time" is not one: it is usually the variable that the law is in.
+    """
+    grid = [name for name in table.attrs.get("coordinates", ()) if "time" in name.lower() and name in table]
+    dated = [name for name, cells in table.select_dtypes(exclude="number").items() if holds_dates(cells)]
+    return max(grid + dated, key=lambda name: table[name].nunique(), default=None)
+
+
+def time_order(times: pd.Series) -> Array:
+    """Number the distinct times from 0, earliest first. A row without one gets -1."""
+    codes, distinct = pd.factorize(times)
+    if len(distinct) and isinstance(distinct[0], str):
+        distinct = _parsed(pd.Series(distinct, name=times.name).str.strip())
+    return np.append(pd.factorize(distinct, sort=True)[0], -1)[codes]
+
+
+def _parsed(text: pd.Series) -> pd.Series:
+    """Read dates in the one order of day and month that suits them all."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        readings = [pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True)]
+        if readings[0].isna().mean() > 0.5:
+            readings = [
+                pd.to_datetime(text, dayfirst=day, errors="coerce", utc=True) for day in (False, True)
+            ]
+    best = [dates for dates in readings if dates.count() == max(other.count() for other in readings)]
+    if not best[0].rank().equals(best[-1].rank()):
+        raise InputError(
+            f"The dates in {text.name!r}, such as {text.iloc[-1]!r}, could have the day or the month first. "
+            "Write them as 2024-01-31, or hold out rows by 'random' or by a column of groups."
+        )
+    return best[0]
+
+
+def places(table: pd.DataFrame) -> tuple[Array, Array] | None:
+    """Return each row's latitude and longitude, if the table has them."""
+    found = []
+    for spellings in (_LATITUDE, _LONGITUDE):
+        names = [n for n in table.columns if n.strip().lower() in spellings and holds_numbers(table[n])]
+        values = as_numbers(table[names[0]]) if names else np.array([])
+        if not np.isfinite(values).any():
+            return None
+        found.append(np.where(np.isfinite(values), values, np.nan))
+    return found[0], found[1]

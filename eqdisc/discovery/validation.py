@@ -1,0 +1,138 @@
+"""Hold out rows honestly, and flag what would flatter a score or spoil a prediction."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from eqdisc.arrays import Array
+from eqdisc.data import Column, Labelled, find_column
+from eqdisc.data.coordinates import places, time_column, time_order
+from eqdisc.data.names import listed
+from eqdisc.errors import InputError
+
+HELD_OUT = 0.2
+# With fewer times or places than this, one block is too coarse a share of the data.
+MIN_BLOCKS = 10
+# Tiles a side: about 20° on a global grid, which is wider than a weather system.
+TILES = (9, 18)
+# An input is suspect when it alone explains this share of the variance of the target's ranks.
+LEAK_SHARE = 0.97
+_LEAK_BINS, _LEAK_ROWS = 50, 20_000
+
+
+@dataclass(frozen=True)
+class Split:
+    """`test` marks the held-out rows, and `description` says which they are: "a random 20% of the rows"."""
+
+    test: Array
+    description: str
+
+
+def hold_out(data: Labelled, by: str = "auto", seed: int = 0) -> Split:
+    """Choose about a fifth of the rows, so that few have a near neighbour among the others.
+
+    Args:
+        by: "time" takes the last times, "space" whole tiles of latitude and longitude, "random" single
+            rows, and a column's name whole groups. "auto" takes the first of the three that the table allows.
+    """
+    table, rng = pd.concat([data.others, data.inputs], axis=1), np.random.default_rng(seed)
+    if by in ("auto", "time") and (name := time_column(table)) is not None:
+        order = time_order(table[name])
+        if order.max() + 1 >= (MIN_BLOCKS if by == "auto" else 2):
+            # Rows with no time come first, and so are trained on.
+            return _last_blocks(order + 1, f"the last {{}} of the rows by {name!r}")
+    if by in ("auto", "space") and (position := places(table)) is not None:
+        tiles = _tiles(*position)
+        if tiles.max() + 1 >= (MIN_BLOCKS if by == "auto" else 2):
+            return _last_blocks(_shuffled(tiles, rng), "{} of the rows, in whole tiles of the map")
+    if by in ("time", "space"):
+        needed = "a column of times" if by == "time" else "columns 'lat' and 'lon'"
+        raise InputError(f"Holding out by {by} needs {needed} with several values. Name a column of groups.")
+    if by in ("auto", "random"):
+        return _last_blocks(_shuffled(_row_order(data), rng), "a random {} of the rows")
+    name = find_column(table.columns, by)
+    groups = pd.factorize(table[name].astype(str), sort=True, use_na_sentinel=False)[0]
+    if not groups.any():
+        raise InputError(f"Column {name!r} has one value, so no group can be held out. Choose another.")
+    return _last_blocks(_shuffled(groups, rng), f"{{}} of the rows, in whole groups of {name!r}")
+
+
+def _last_blocks(blocks: Array, description: str) -> Split:
+    """Hold out the blocks of the highest numbers, as near to the wanted share as whole blocks come."""
+    numbers, counts = np.unique(blocks, return_counts=True)
+    shares = 1 - np.cumsum(counts)[: max(len(counts) - 1, 1)] / len(blocks)
+    test = blocks > numbers[np.argmin(np.abs(shares - HELD_OUT))]
+    return Split(test, description.replace("{}", f"{test.mean():.0%}", 1))
+
+
+def _shuffled(blocks: Array, rng: np.random.Generator) -> Array:
+    return rng.permutation(blocks.max() + 1)[blocks]
+
+
+def _row_order(data: Labelled) -> Array:
+    """Number the rows by their content, so that neither their order nor any units decide the split."""
+    order = np.argsort(data.y)
+    if (np.diff(data.y[order]) == 0).any():
+        keys = data.inputs.select_dtypes("number").sort_index(axis=1).iloc[:, :3]
+        order = np.lexsort([*keys.to_numpy(float, na_value=np.nan).T, data.y])
+    numbers = np.empty(len(order), int)
+    numbers[order] = np.arange(len(order))
+    return numbers
+
+
+def _tiles(latitude: Array, longitude: Array) -> Array:
+    row, column = (
+        np.nan_to_num(pd.cut(values, count, labels=False))
+        for values, count in zip((latitude, longitude), TILES, strict=True)
+    )
+    return np.unique(row * TILES[1] + column, return_inverse=True)[1]
+
+
+def leaks(data: Labelled) -> list[str]:
+    """Return a sentence on each input that all but determines the target, as a copy or a cause would."""
+    rows = slice(None, None, 1 + len(data.y) // _LEAK_ROWS)
+    ranks, inputs = pd.Series(data.y[rows]).rank().to_numpy(), pd.DataFrame(data.inputs.iloc[rows])
+    ranks = ranks - ranks.mean()
+    # A lone input is meant to determine the target, and in a few rows any input may seem to.
+    if inputs.shape[1] < 2 or len(ranks) < 2 * _LEAK_BINS or not ranks.any():
+        return []
+    return [
+        f"{name!r} all but determines {data.target!r}. If it is derived from it, or would not be known in "
+        "time, exclude it."
+        for name, column in inputs.items()
+        if _determines(column, ranks)
+    ]
+
+
+def _determines(column: pd.Series, ranks: Array) -> bool:
+    known = column.notna().to_numpy()
+    if known.mean() < 0.5:
+        return False
+    column, ranks = column[known], ranks[known] - ranks[known].mean()
+    most = min(_LEAK_BINS, len(ranks) // 5)
+    if column.dtype.kind in "iuf":
+        values = column.to_numpy(float)
+        ordered = np.sort(values)
+        edges = np.unique(ordered[np.linspace(0, len(values) - 1, most).astype(int)])
+        bins = np.searchsorted(edges, values)
+    elif (bins := pd.factorize(column)[0]).max() >= most:
+        return False
+    counts = np.bincount(bins)
+    if len(counts) == 2 and counts.min() >= _LEAK_BINS:
+        # A yes or no explains little variance even when it is just the target against a threshold.
+        low, high = sorted((ranks[bins == 0], ranks[bins == 1]), key=np.mean)
+        return bool(np.quantile(low, 0.995) < np.quantile(high, 0.005))
+    return bool((np.bincount(bins, ranks) ** 2 / np.maximum(counts, 1)).sum() > LEAK_SHARE * (ranks @ ranks))
+
+
+def outside_range(columns: Sequence[Column], matrix: Array) -> tuple[Array, str | None]:
+    """Mark the rows of an encoded matrix that lie outside the training range, and say so in a sentence."""
+    outside, names = np.zeros(len(matrix), bool), []
+    for column, values in zip(columns, matrix.T, strict=True):
+        if len(values) and (values.min() < column.lower or values.max() > column.upper):
+            outside |= (values < column.lower) | (values > column.upper)
+            names.append(column.name)
+    sentence = f"{outside.sum():,} of {len(matrix):,} rows lie outside the training range of {listed(names)}."
+    return outside, sentence if names else None

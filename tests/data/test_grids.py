@@ -1,0 +1,91 @@
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+from eqdisc.data import Schema, read_table, split_target
+from eqdisc.data.grids import unflatten
+from eqdisc.errors import InputError
+
+
+@pytest.fixture
+def grid():
+    rng = np.random.default_rng(0)
+    return xr.Dataset(
+        {
+            "rh": (("time", "plev", "lat", "lon"), rng.uniform(0, 100, (2, 3, 5, 4)), {"units": "%"}),
+            "rain": (("time", "lat", "lon"), rng.gamma(1, size=(2, 5, 4)), {"units": "mm"}),
+            "t2m": (("time", "height", "lon", "lat"), rng.normal(280, 5, (2, 1, 4, 5))),
+            "orog": (("lat", "lon"), rng.random((5, 4))),
+            "lat_bounds": (("lat", "ends"), np.zeros((5, 2))),
+        },
+        {
+            "time": pd.date_range("2020-01-01", periods=2),
+            "plev": ("plev", [50000, 85000, 96250], {"units": "Pa"}),
+            "lat": [90.0, 45, 0, -45, -90],
+            "lon": [0.0, 90, 180, 270],
+            "height": [2.0],
+        },
+    )
+
+
+def test_a_row_is_a_column_of_air_with_its_levels_in_hpa(grid):
+    data = split_target(grid, "rain")
+    assert list(data.inputs) == ["rh_500", "rh_850", "rh_962.5", "t2m", "orog"]
+    point = grid.sel(data.others.iloc[27][["time", "lat", "lon"]].to_dict())
+    np.testing.assert_array_equal(data.inputs.iloc[27], [*point.rh.values, point.t2m.item(), point.orog])
+    assert data.y[27] == point.rain
+    assert Schema.learn(data.inputs).columns[0].units == "%"
+    assert "'lat_bounds'" in data.notes[0]
+
+
+def test_a_target_on_levels_has_a_row_for_each_level(grid):
+    data = split_target(grid, "rh", inputs=["plev", "rain"])
+    np.testing.assert_array_equal(data.y, grid.rh.values.ravel())
+    assert data.inputs.plev.nunique() == 3
+
+
+def test_a_profile_is_excluded_by_its_name(grid):
+    assert list(split_target(grid, "rain", exclude=["rh", "lat"]).inputs) == ["t2m", "orog"]
+
+
+def test_weights_are_the_areas_of_the_bands_of_latitude(grid):
+    data = split_target(grid, "rain")
+    tropics = data.weights[data.others.lat == 0].sum() / data.weights.sum()
+    assert tropics == pytest.approx(np.sin(np.radians(22.5)))
+    assert split_target(grid, "rain", weights=None).weights is None
+
+
+@pytest.mark.filterwarnings("ignore:.*Consolidated metadata")
+def test_packed_files_split_by_time_or_variable_and_zarr_read_as_the_dataset(grid, tmp_path):
+    grid["rain"][0, 0, 0] = np.nan
+    packing = {"rain": {"dtype": "int16", "scale_factor": 0.001, "_FillValue": -99}}
+    for i in range(2):
+        grid.isel(time=[i]).to_netcdf(tmp_path / f"day{i}.nc", encoding=packing)
+    grid[["rh"]].to_netcdf(tmp_path / "rh.nc")
+    grid.drop_vars("rh").to_netcdf(tmp_path / "rest.nc")
+    grid.to_zarr(tmp_path / "all.zarr")
+    expected = split_target(grid, "rain")
+    for source in (tmp_path / "day*.nc", [tmp_path / "rh.nc", tmp_path / "rest.nc"], tmp_path / "all.zarr"):
+        data = split_target(source, "rain")
+        np.testing.assert_allclose(data.y, expected.y, atol=0.001)
+        pd.testing.assert_frame_equal(data.inputs, expected.inputs, check_like=True)
+    assert len(expected.y) == 39
+
+
+def test_files_in_different_units_are_refused(grid, tmp_path):
+    grid.isel(time=[0]).to_netcdf(tmp_path / "a.nc")
+    grid.rain.attrs["units"] = "m"
+    grid.isel(time=[1]).to_netcdf(tmp_path / "b.nc")
+    with pytest.raises(InputError, match="'mm' in one and in 'm'"):
+        read_table(tmp_path / "*.nc")
+
+
+def test_model_levels_do_not_pass_for_pressures(grid):
+    assert "rh_lev2" in read_table(grid.rename(plev="lev").assign_coords(lev=[1, 2, 3]))
+
+
+def test_columns_go_back_on_the_grid(grid):
+    table = read_table(grid, ["rh_850", "orog"])
+    back = unflatten(grid, table.attrs["dims"], {"rain": table.rain})
+    xr.testing.assert_equal(back.rain, grid.rain)
