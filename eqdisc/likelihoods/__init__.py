@@ -1,7 +1,7 @@
 """Chained likelihoods: each parameter of a distribution has its own latent function."""
 
 from eqdisc.likelihoods.density import Density, Parameter
-from eqdisc.likelihoods.families import FAMILIES, for_target, from_json
+from eqdisc.likelihoods.families import FAMILIES, candidates, for_target, from_json
 from eqdisc.likelihoods.likelihood import Factor, Likelihood
 from eqdisc.likelihoods.links import ARRAYS, Link, Ops
 
@@ -14,6 +14,7 @@ __all__ = [
     "Link",
     "Ops",
     "Parameter",
+    "candidates",
     "for_target",
     "from_json",
 ]

@@ -43,5 +43,5 @@ class Bernoulli(Density):
     def quantile(self, q: Array, *values: Array) -> Array:
         return (q > 1 - values[0]).astype(float)
 
-    def distribution(self, tfd: Any, *values: Any) -> Any:
-        return tfd.Bernoulli(probs=values[0])
+    def distribution(self, tfd: Any, f: Any, ops: Ops) -> Any:
+        return tfd.Bernoulli(logits=f[0])

@@ -52,8 +52,8 @@ class Beta(Density):
         # Rounding must not produce an exact 0 or 1, which only a point mass may.
         return np.clip(special.betaincinv(*_shapes(*values), q), np.finfo(float).tiny, np.nextafter(1, 0))
 
-    def distribution(self, tfd: Any, *values: Any) -> Any:
-        mean, precision = values
+    def distribution(self, tfd: Any, f: Any, ops: Ops) -> Any:
+        mean, precision = self.values(f, ops)
         return tfd.Beta(mean * precision, (1 - mean) * precision)
 
 

@@ -75,8 +75,8 @@ class Density(ABC):
     def quantile(self, q: Array, *values: Array) -> Array: ...
 
     @abstractmethod
-    def distribution(self, tfd: Any, *values: Any) -> Any:
-        """Return the same distribution from `tfd`, TensorFlow Probability's module of distributions."""
+    def distribution(self, tfd: Any, f: Any, ops: Ops) -> Any:
+        """Return the distribution at these latents from `tfd`, TensorFlow Probability's distributions."""
 
 
 def typical_deviation(y: Array) -> float:

@@ -17,6 +17,11 @@ from eqdisc.likelihoods.negative_binomial import NegativeBinomial
 from eqdisc.likelihoods.poisson import Poisson
 from eqdisc.likelihoods.student_t import StudentT
 
+# Fewer exact 0s or 1s than this, in number or as a share, are taken for rounding and not for a point mass.
+_MIN_TIES, _MIN_MASS = 2, 0.002
+# A positive mean with added noise can still give negative values, but seldom more than one in four.
+_MOSTLY = 0.75
+
 FAMILIES = {
     family.name: family
     for family in (
@@ -35,20 +40,44 @@ FAMILIES = {
 }
 
 
-def for_target(name: str, y: Array, target: str = "y") -> Likelihood:
-    """Return the named family with the point masses that y needs, after checking that it can give y."""
+def family(name: str) -> Likelihood:
     if name not in FAMILIES:
         raise InputError(f"There is no likelihood {name!r}. Use 'auto' or one of: {', '.join(FAMILIES)}.")
-    family = FAMILIES[name]
-    family.check(y, target)
-    if np.isin(y, family.factors[-1].skips).all():
+    return FAMILIES[name]
+
+
+def for_target(name: str, y: Array, target: str = "y") -> Likelihood:
+    """Return the named family with the point masses that y needs, after checking that it can give y."""
+    whole = family(name)
+    whole.check(y, target)
+    if np.isin(y, whole.factors[-1].skips).all():
         raise InputError(
             f"Column {target!r} has only the values {' and '.join(f'{v:g}' for v in np.unique(y))}, which "
             f"leaves {name!r} nothing to fit in between. Use likelihood='bernoulli', or check the column."
         )
-    return replace(family, atoms=tuple(a for a in family.atoms if a.complement or (y == a.value).any()))
+    return replace(whole, atoms=tuple(a for a in whole.atoms if a.complement or (y == a.value).any()))
+
+
+def candidates(y: Array) -> list[str]:
+    """Return the families that suit the support of y, the plainest first."""
+    zeros, ones = (np.count_nonzero(y == edge) for edge in (0, 1))
+    if zeros + ones == len(y):
+        return ["bernoulli"]
+    mass = max(_MIN_TIES, _MIN_MASS * len(y))
+    if FAMILIES["poisson"].supports(y).all():
+        names = ["poisson", "negative-binomial", "gaussian", "heteroscedastic-gaussian", "student-t"]
+    elif FAMILIES["beta"].supports(y).all() and ones >= mass:
+        names = ["beta"]
+    elif y.min() == 0 and zeros >= mass:
+        names = ["bernoulli-gamma", "beta"] if not ones else ["bernoulli-gamma"]
+    else:
+        names = ["gaussian", "heteroscedastic-gaussian", "student-t", "gamma", "lognormal"]
+        names += ["log-link-gaussian"] * bool(np.mean(y > 0) > _MOSTLY)
+        if FAMILIES["beta"].density.supports(y).all():
+            names.insert(0, "beta")
+    return [name for name in names if FAMILIES[name].supports(y).all()]
 
 
 def from_json(state: dict[str, Any]) -> Likelihood:
-    family = FAMILIES[state["name"]]
-    return replace(family, atoms=tuple(atom for atom in family.atoms if atom.value in state["atoms"]))
+    whole = family(state["name"])
+    return replace(whole, atoms=tuple(atom for atom in whole.atoms if atom.value in state["atoms"]))

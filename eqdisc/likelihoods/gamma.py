@@ -53,6 +53,6 @@ class Gamma(Density):
         mean, shape = values
         return np.maximum(special.gammaincinv(shape, q) * mean / shape, np.finfo(float).tiny)
 
-    def distribution(self, tfd: Any, *values: Any) -> Any:
-        mean, shape = values
+    def distribution(self, tfd: Any, f: Any, ops: Ops) -> Any:
+        mean, shape = self.values(f, ops)
         return tfd.Gamma(shape, shape / mean)

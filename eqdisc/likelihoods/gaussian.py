@@ -53,5 +53,5 @@ class Gaussian(Density):
         mean, sd = values
         return mean + sd * special.ndtri(q)
 
-    def distribution(self, tfd: Any, *values: Any) -> Any:
-        return tfd.Normal(*values)
+    def distribution(self, tfd: Any, f: Any, ops: Ops) -> Any:
+        return tfd.Normal(*self.values(f, ops))

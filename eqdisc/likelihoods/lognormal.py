@@ -48,5 +48,5 @@ class LogNormal(Gaussian):
     def quantile(self, q: Array, *values: Array) -> Array:
         return ARRAYS.exp(super().quantile(q, *values))
 
-    def distribution(self, tfd: Any, *values: Any) -> Any:
-        return tfd.LogNormal(*values)
+    def distribution(self, tfd: Any, f: Any, ops: Ops) -> Any:
+        return tfd.LogNormal(*self.values(f, ops))

@@ -51,8 +51,8 @@ class NegativeBinomial(Counts):
         mean, size = _mean_and_size(*values)
         return (y >= 0) * special.betainc(size, np.floor(np.maximum(y, 0)) + 1, size / (size + mean))
 
-    def distribution(self, tfd: Any, *values: Any) -> Any:
-        mean, dispersion = values
+    def distribution(self, tfd: Any, f: Any, ops: Ops) -> Any:
+        mean, dispersion = self.values(f, ops)
         return tfd.NegativeBinomial(1 / dispersion, probs=mean / (mean + 1 / dispersion))
 
 

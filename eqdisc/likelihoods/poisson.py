@@ -54,5 +54,5 @@ class Poisson(Counts):
     def cdf(self, y: Array, *values: Array) -> Array:
         return (y >= 0) * special.pdtr(np.floor(np.maximum(y, 0)), values[0])
 
-    def distribution(self, tfd: Any, *values: Any) -> Any:
-        return tfd.Poisson(values[0])
+    def distribution(self, tfd: Any, f: Any, ops: Ops) -> Any:
+        return tfd.Poisson(log_rate=f[0])

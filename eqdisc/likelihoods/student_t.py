@@ -69,6 +69,6 @@ class StudentT(Density):
         loc, scale, df = values
         return loc + scale * special.stdtrit(df, q)
 
-    def distribution(self, tfd: Any, *values: Any) -> Any:
-        loc, scale, df = values
+    def distribution(self, tfd: Any, f: Any, ops: Ops) -> Any:
+        loc, scale, df = self.values(f, ops)
         return tfd.StudentT(df, loc, scale)

@@ -1,0 +1,145 @@
+"""One input as the GP sees it, and the eigenfunctions of its orthogonal kernel."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from eqdisc.arrays import Array
+from eqdisc.gp.marginal import MARGIN, Marginal, Warp
+
+# The lengthscales that the evidence chooses from, as shares of the warped range. The first gives a straight
+# line, and the last is two of the marginal's nodes apart.
+LENGTHSCALES = (16.0, 5.0, 2.0, 1.1, 0.7, 0.46, 0.3, 0.2, 0.135, 0.09, 0.06, 0.04, 0.025)
+# Categories sit at the integers, where so short a lengthscale makes them independent.
+_CATEGORY_LENGTHSCALE = 0.01
+# An input with no more values than this is shown at those values, not as a curve.
+_FEW_VALUES = 5
+# Eigenfunctions are tabulated at this many points, between which cubics follow them to about 1e-9.
+_GRID = 1024
+# The base kernel is of size one, so eigenvectors below this are mostly rounding error.
+_MIN_EIGENVALUE = 1e-12
+# Rows: 1, t, t², t³. Columns: the weights of the grid points at −1, 0, 1 and 2.
+_LAGRANGE = np.array([[0, 6, 0, 0], [-2, -3, 6, -1], [3, -6, 3, 0], [-1, 3, -3, 1]]) / 6
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """An input's column in the encoded matrix, its marginal, and its warp, which categories do not have."""
+
+    column: int
+    marginal: Marginal
+    warp: Warp | None
+    _bases: dict[float, "Basis"] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def learn(cls, column: int, x: Array, categorical: bool) -> "Axis":
+        if categorical:
+            return cls(column, Marginal.of(x, bins=len(x)), None)
+        warp = Warp.learn(x)
+        return cls(column, Marginal.of(x, warp=warp), warp)
+
+    @cached_property
+    def lengthscales(self) -> tuple[float, ...]:
+        if self.warp is None:
+            return (_CATEGORY_LENGTHSCALE,)
+        # Two values always lie on a line.
+        return LENGTHSCALES if len(self.marginal.nodes) > 2 else (LENGTHSCALES[2],)
+
+    @cached_property
+    def nodes(self) -> Array:
+        return self._warped(self.marginal.nodes)
+
+    @cached_property
+    def grid(self) -> Array:
+        """Where the eigenfunctions are tabulated, with room at both ends for interpolation."""
+        if self.warp is None:
+            return np.arange(-2, self.nodes.max() + 4)
+        step = (1 + 2 * MARGIN) / (_GRID - 5)
+        return -MARGIN + step * np.arange(-2, _GRID - 2)
+
+    def span(self, size: int) -> Array:
+        """Return points over the training range, even under the warp, or the values seen if they are few."""
+        if self.warp is None or len(self.nodes) <= min(size, _FEW_VALUES):
+            return self.marginal.nodes
+        return self.warp.inverse(np.linspace(0, 1, size))
+
+    def positions(self, x: Array) -> Array:
+        """Return where values fall on the grid, in steps from its start. An unseen category is −1."""
+        steps = (self._warped(x) - self.grid[0]) / (self.grid[1] - self.grid[0])
+        return np.clip(steps, 1, len(self.grid) - 3)
+
+    def interpolation(self, positions: Array) -> sparse.csr_array:
+        """Return the matrix that takes a table on the grid to its values at these positions."""
+        left = positions.astype(np.int32)
+        t = positions.astype(float) - left
+        weights = np.stack([np.ones_like(t), t, t * t, t * t * t]).T @ _LAGRANGE
+        columns = left[:, None] + np.arange(-1, 3, dtype=np.int32)
+        starts = np.arange(0, 4 * len(t) + 1, 4, dtype=np.int32)
+        return sparse.csr_array((weights.ravel(), columns.ravel(), starts), shape=(len(t), len(self.grid)))
+
+    def basis(self, lengthscale: float) -> "Basis":
+        """Return the eigenfunctions at the nearest lengthscale that this input has."""
+        nearest = min(self.lengthscales, key=lambda offered: abs(np.log(offered / lengthscale)))
+        if nearest not in self._bases:
+            self._bases[nearest] = Basis.solve(self, nearest)
+        return self._bases[nearest]
+
+    def kernel(self, u: Array, lengthscale: float) -> tuple[Array, Array]:
+        """Return k̃(u, nodes) and k̃(u, u), where k̃ = k − m mᵀ / M is the RBF kernel given a zero mean."""
+        weights = self.marginal.weights
+        at_nodes = _rbf(self.nodes, self.nodes, lengthscale) @ weights
+        total = at_nodes @ weights
+        cross = _rbf(u, self.nodes, lengthscale)
+        embedding = cross @ weights
+        return cross - np.outer(embedding, at_nodes / total), 1 - embedding**2 / total
+
+    def _warped(self, x: Array) -> Array:
+        return x if self.warp is None else self.warp(x)
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """The orthogonal kernel of one input as k̃(x, x′) / trace = Σ φₘ(x) φₘ(x′).
+
+    Attributes:
+        trace: The mean of k̃(x, x) under the marginal. Dividing by it gives draws a variance of one.
+        eigenvalues: The mean of each φₘ², largest first.
+        coefficients: φ(x) = k̃(x, nodes) @ coefficients, shape (nodes, eigenvalues).
+    """
+
+    axis: Axis
+    lengthscale: float
+    trace: float
+    eigenvalues: Array
+    coefficients: Array
+
+    @classmethod
+    def solve(cls, axis: Axis, lengthscale: float) -> "Basis":
+        root = np.sqrt(axis.marginal.weights)[:, None]
+        values, vectors = np.linalg.eigh(root * axis.kernel(axis.nodes, lengthscale)[0] * root.T)
+        kept = np.flatnonzero(values >= min(_MIN_EIGENVALUE, values[-1]))[::-1]
+        values, trace = values[kept], float(values[kept].sum())
+        return cls(
+            axis, lengthscale, trace, values / trace, root * vectors[:, kept] / np.sqrt(values * trace)
+        )
+
+    @cached_property
+    def tables(self) -> tuple[Array, Array]:
+        """On the grid, each φₘ, and the variance that it and those before it leave unexplained."""
+        cross, diagonal = self.axis.kernel(self.axis.grid, self.lengthscale)
+        features = cross @ self.coefficients
+        return features, np.maximum(diagonal[:, None] / self.trace - np.cumsum(features**2, axis=1), 0)
+
+    @cached_property
+    def at_nodes(self) -> Array:
+        """√weight · φₘ at each node, so that inner products of columns are integrals."""
+        return (
+            self.coefficients * (self.eigenvalues * self.trace) / np.sqrt(self.axis.marginal.weights)[:, None]
+        )
+
+
+def _rbf(left: Array, right: Array, lengthscale: float) -> Array:
+    # The floor keeps clear of subnormal numbers, which are slow.
+    return np.exp(np.maximum(np.subtract.outer(left, right) ** 2 * (-0.5 / lengthscale**2), -100))

@@ -1,0 +1,66 @@
+"""One latent function: its kernel, and the variational posterior of its weights."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg
+
+from eqdisc.arrays import Array
+from eqdisc.gp.terms import Points, Term, design
+
+# The prior sd of the intercept, in units of the latent's scale.
+_INTERCEPT_SD = 3.0
+# A white kernel of this share of the squared scale keeps the fit of noise-free data well conditioned.
+_NUGGET = 1e-8
+
+
+@dataclass(frozen=True, eq=False)
+class Latent:
+    """f(x) = offset + φ(x)ᵀv + a remainder of variance Kff − Qff, with q(v) = N(mean, precision⁻¹).
+
+    Attributes:
+        scale: The size of a large change in f, which sets the range of its variances.
+        terms: The kernel's terms. The first is the intercept.
+    """
+
+    offset: float
+    scale: float
+    terms: tuple[Term, ...]
+    mean: Array
+    precision: Array
+
+    @classmethod
+    def constant(cls, offset: float, scale: float, rows: float) -> "Latent":
+        """Return a latent with an intercept alone, known about as well as that many rows would tell it."""
+        intercept = Term.leading((), (_INTERCEPT_SD * scale) ** 2)
+        return cls(offset, scale, (intercept,), np.zeros(1), np.array([[1 + _INTERCEPT_SD**2 * rows]]))
+
+    @property
+    def nugget(self) -> float:
+        return _NUGGET * self.scale**2
+
+    @cached_property
+    def root(self) -> Array:
+        """The lower triangular R with RᵀR = precision⁻¹."""
+        return linalg.lapack.dtrtri(np.linalg.cholesky(self.precision), lower=True)[0]
+
+    @cached_property
+    def divergence(self) -> float:
+        """KL(q ‖ N(0, I))."""
+        squares = (self.root**2).sum() + self.mean @ self.mean
+        return float((squares - len(self.mean)) / 2 - np.log(np.diag(self.root)).sum())
+
+    def design(self, points: Points) -> tuple[Array, Array]:
+        """Return the features and Kff − Qff."""
+        matrix, remainder = design(self.terms, points)
+        return matrix, remainder + self.nugget
+
+    def moments(self, matrix: Array, remainder: Array) -> tuple[Array, Array]:
+        """Return the mean and variance of f under q, from its `design`."""
+        spread = linalg.blas.dtrmm(1.0, self.root, matrix.T, side=1, lower=1, trans_a=1)
+        return self.offset + self.mean @ matrix, np.einsum("nm,nm->n", spread, spread) + remainder
+
+    def draws(self, count: int, rng: np.random.Generator) -> Array:
+        """Return draws of the weights from q, shape (count, features)."""
+        return self.mean + rng.standard_normal((count, len(self.mean))) @ self.root

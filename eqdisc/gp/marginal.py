@@ -1,0 +1,91 @@
+"""An input's distribution, as a small quadrature rule."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from eqdisc.arrays import Array
+from eqdisc.errors import InputError
+
+# Each bin gives two nodes, and the rule's error falls as the fourth power of the bins' width.
+_BINS = 48
+# How far beyond the data, as a share of its range, a function keeps changing. Further out it stays level.
+MARGIN = 0.25
+# In nats a row. Milder skew is not worth bending a straight line for.
+_MIN_WARP_GAIN = 0.1
+_QUANTILES = 256
+
+
+@dataclass(frozen=True)
+class Warp:
+    """u = (asinh((x − centre) / width) − low) / span, which maps the data onto [0, 1] and tames its tails.
+
+    It is linear within `width` of the centre and logarithmic beyond.
+    """
+
+    centre: float
+    width: float
+    low: float
+    span: float
+
+    @classmethod
+    def learn(cls, x: Array) -> "Warp":
+        """Choose the warp under which x looks most normal, or a linear one unless that is clearly worse."""
+        ordered = np.sort(x)
+        points = np.unique(ordered[np.linspace(0, len(x) - 1, _QUANTILES).round().astype(int)])
+        # With such a width, asinh is the identity to the last digit.
+        options = [(points[0], 1e8 * (np.ptp(points) or 1.0))]
+        for centre in points[[0, len(points) // 2, -1]] if len(points) > 2 else ():
+            distances = np.sort(np.abs(points - centre))[1:]
+            picks = np.geomspace(1, len(distances), 12).astype(int) - 1
+            options += [(centre, width) for width in distances[picks]]
+        centres, widths = np.array(options).T[:, :, None]
+        u = np.arcsinh((points - centres) / widths)
+        with np.errstate(divide="ignore"):
+            fit = -np.log(u.std(axis=1)) - np.log(np.hypot(points - centres, widths)).mean(axis=1)
+        fit[0] += _MIN_WARP_GAIN + np.log(len(options)) / len(points)
+        best = int(fit.argmax())
+        return cls(float(centres[best, 0]), float(widths[best, 0]), u[best, 0], np.ptp(u[best]) or 1.0)
+
+    def __call__(self, x: Any, asinh: Any = np.arcsinh, clip: Any = np.clip) -> Any:
+        """Warp an array, or with their functions a tensor."""
+        return clip((asinh((x - self.centre) / self.width) - self.low) / self.span, -MARGIN, 1 + MARGIN)
+
+    def inverse(self, u: Array) -> Array:
+        return self.centre + self.width * np.sinh(self.low + self.span * u)
+
+
+@dataclass(frozen=True, eq=False)
+class Marginal:
+    """A rule ∫ f(x) p(x) dx ≈ Σ weights · f(nodes). The weights are positive and sum to one."""
+
+    nodes: Array
+    weights: Array
+
+    @classmethod
+    def of(cls, sample: Any, bins: int = _BINS, warp: Warp | None = None) -> "Marginal":
+        """Summarise a sample: exactly if it has at most 2 · bins distinct values, else two nodes to a bin.
+
+        The bins are even under the warp, so they cover the tails of a skewed input as well as its bulk.
+        """
+        x = np.asarray(sample, dtype=float).ravel()
+        if not len(x) or not np.isfinite(x).all():
+            raise InputError("A marginal needs a sample of finite numbers. Remove its gaps and infinities.")
+        values, counts = np.unique(x, return_counts=True)
+        if len(values) <= 2 * bins:
+            return cls(values, counts / len(x))
+        warp = warp or Warp.learn(x)
+        u = warp(values)
+        starts = np.flatnonzero(np.diff(np.clip(u * bins, 0, bins - 1).astype(int), prepend=-1))
+        mass = np.add.reduceat(counts, starts)
+        mean = np.add.reduceat(counts * u, starts) / mass
+        offset = u - np.repeat(mean, np.diff(starts, append=len(u)))
+        square = counts * offset**2
+        variance = np.add.reduceat(square, starts) / mass + 1e-24
+        # The two-point Gauss rule of each bin, which keeps its first three moments.
+        lean = np.add.reduceat(square * offset, starts) / (2 * mass * variance)
+        reach = np.sqrt(variance + lean**2)
+        nodes = np.column_stack([mean + lean - reach, mean + lean + reach])
+        weights = np.column_stack([reach + lean, reach - lean]) * (mass / (2 * reach * len(x)))[:, None]
+        return cls(warp.inverse(nodes.ravel()), weights.ravel())

@@ -1,0 +1,134 @@
+"""Natural-gradient ascent of the ELBO for a fixed kernel. Each step is one pass over the rows."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import linalg
+
+from eqdisc.arrays import Array
+from eqdisc.gp.latent import Latent
+from eqdisc.gp.rows import Rows
+from eqdisc.likelihoods import Density
+from eqdisc.likelihoods.quadrature import Quadrature, full_order
+
+Design = tuple[slice, list[tuple[Array, Array]]]
+
+# Features are kept between passes while they number no more than this (256 MB).
+_MAX_KEPT = 2**25
+# A step leaves at least this share of the precision in every direction. That keeps it positive definite
+# where the likelihood is not log-concave.
+_MIN_PRECISION_KEPT = 0.2
+_MIN_RATE = 1e-4
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How exactly to solve.
+
+    Attributes:
+        tolerance: Stop when a full step promises fewer nats than this.
+        evaluations: Of the likelihood in one pass. Few rows leave wide posteriors, and so get a fine
+            quadrature; many rows leave narrow ones, for which two nodes do.
+    """
+
+    tolerance: float
+    passes: int
+    evaluations: int
+
+
+ROUGH = Effort(tolerance=0.5, passes=12, evaluations=20_000)
+FINE = Effort(tolerance=1e-4, passes=100, evaluations=100_000)
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """Latents, and what one pass over the rows found at them.
+
+    Attributes:
+        f: The mean of each latent in each row.
+        slopes: g, the derivative of each row's weighted E[log p] in `f`.
+        gradients: For each latent, Φg − mean, which is the ELBO's gradient in the mean of q.
+        targets: For each latent, I + Φ diag(h) Φᵀ, which is the precision that a full step would give.
+    """
+
+    latents: tuple[Latent, ...]
+    elbo: float
+    f: Array
+    slopes: Array
+    gradients: list[Array]
+    targets: list[Array]
+
+    @property
+    def promise(self) -> float:
+        """About how many nats a full step would gain."""
+        return sum(
+            ((latent.root @ gradient) ** 2).sum() / 2
+            + ((np.diag(target) / np.diag(latent.precision) - 1) ** 2).sum() / 4
+            for latent, gradient, target in zip(self.latents, self.gradients, self.targets, strict=True)
+        )
+
+
+def solve(rows: Rows, density: Density, latents: Sequence[Latent], effort: Effort) -> Fit:
+    """Step from these latents to the optimum, shortening any step that lowers the ELBO."""
+    count = len(latents)
+    order = int(np.clip((effort.evaluations / len(rows)) ** (1 / count), 2, full_order(count)))
+    small = len(rows) * sum(len(latent.mean) for latent in latents) <= _MAX_KEPT
+    kept = list(_designs(rows, latents)) if small else None
+
+    def evaluate(trial: Sequence[Latent]) -> Fit:
+        # A step that is too long may overflow. Its ELBO is then not finite, and it is taken back.
+        with np.errstate(all="ignore"):
+            return _pass(rows, kept or _designs(rows, trial), density, trial, order)
+
+    best, rate = evaluate(latents), 1.0
+    for _ in range(effort.passes):
+        if best.promise < effort.tolerance or rate < _MIN_RATE:
+            break
+        steps = zip(best.latents, best.gradients, best.targets, strict=True)
+        trial = evaluate([_step(latent, gradient, target, rate) for latent, gradient, target in steps])
+        if trial.elbo > best.elbo and np.isfinite(trial.promise):
+            best, rate = trial, min(1.0, 1.5 * rate)
+        else:
+            rate /= 3
+    return best
+
+
+def weighted_gram(matrix: Array, weights: Array) -> Array:
+    """Return Φ diag(weights) Φᵀ, by symmetric products, which cost half of general ones."""
+    scaled = matrix * np.sqrt(np.abs(weights))
+    negative = scaled[:, weights < 0]
+    return scaled @ scaled.T - 2 * (negative @ negative.T)
+
+
+def _designs(rows: Rows, latents: Sequence[Latent]) -> Iterator[Design]:
+    for chunk, points in rows.batches():
+        yield chunk, [latent.design(points) for latent in latents]
+
+
+def _pass(
+    rows: Rows, designs: Iterable[Design], density: Density, latents: Sequence[Latent], order: int
+) -> Fit:
+    elbo = -sum(latent.divergence for latent in latents)
+    f, slopes = np.empty((2, len(latents), len(rows)))
+    gradients = [-latent.mean for latent in latents]
+    targets = [np.eye(len(latent.mean)) for latent in latents]
+    for chunk, design in designs:
+        moments = np.array([latent.moments(*own) for latent, own in zip(latents, design, strict=True)])
+        expected, g, h = Quadrature(moments[:, 0], moments[:, 1], order).derivatives(density, rows.y[chunk])
+        weights = rows.weights[chunk]
+        elbo += weights @ expected
+        f[:, chunk], slopes[:, chunk] = moments[:, 0], weights * g
+        for i, (matrix, _) in enumerate(design):
+            gradients[i] += matrix @ slopes[i, chunk]
+            targets[i] += weighted_gram(matrix, weights * h[i])
+    return Fit(tuple(latents), elbo, f, slopes, gradients, targets)
+
+
+def _step(latent: Latent, gradient: Array, target: Array, rate: float) -> Latent:
+    change = rate * (target - latent.precision)
+    while linalg.lapack.dpotrf((1 - _MIN_PRECISION_KEPT) * latent.precision + change)[1] and change.any():
+        change *= 0.75
+    precision = latent.precision + change
+    step = linalg.cho_solve(linalg.cho_factor(precision, check_finite=False), gradient, check_finite=False)
+    return replace(latent, mean=latent.mean + rate * step, precision=precision)

@@ -1,0 +1,121 @@
+"""A fitted model as an ordinary GPflow SVGP, with eigenfunctions as inter-domain inducing variables."""
+
+from typing import Any
+
+import gpflow
+import numpy as np
+import tensorflow as tf
+from gpflow.covariances import Kuf, Kuu
+from gpflow.inducing_variables import InducingVariables, SeparateIndependentInducingVariables
+from gpflow.kernels import RBF, Constant, Kernel, SeparateIndependent, White
+
+from eqdisc.gp.axis import Basis
+from eqdisc.gp.kernels import Categorical, Orthogonal, OwnColumns
+from eqdisc.gp.latent import Latent
+from eqdisc.gp.posterior import Posterior
+from eqdisc.likelihoods.chained import Chained
+
+
+class Terms(OwnColumns, gpflow.kernels.Sum):
+    """The sum of the terms that the evidence kept."""
+
+
+class Eigenfeatures(InducingVariables):
+    """The projections of f on its kernel's leading eigenfunctions, scaled so that Kuu = I.
+
+    GPflow wants as many for every latent, so idle ones, which f does not depend on, fill up to `count`.
+    """
+
+    def __init__(self, latent: Latent, count: int) -> None:
+        super().__init__()
+        self.count = count
+        self.factors = [[_orthogonal(basis) for basis in term.bases] for term in latent.terms]
+        self.coefficients = [
+            [
+                basis.coefficients[:, degree] * basis.trace
+                for basis, degree in zip(t.bases, t.degrees.T, strict=True)
+            ]
+            for t in latent.terms
+        ]
+        self.variances = [term.variance for term in latent.terms]
+        self.nugget = latent.nugget
+
+    @property
+    def num_inducing(self) -> int:
+        return self.count
+
+    @property
+    def shape(self) -> tuple[int, None, int]:
+        return self.count, None, 1
+
+    def kernel(self) -> Kernel:
+        """Return the kernel whose eigenfunctions these are. It is frozen, as they hold for no other."""
+        terms = [
+            gpflow.kernels.Product([_constant(Constant, variance), *factors])
+            for variance, factors in zip(self.variances, self.factors, strict=True)
+        ]
+        kernel = Terms([*terms, _constant(White, self.nugget)])
+        gpflow.set_trainable(kernel, False)
+        return kernel
+
+
+@Kuu.register(Eigenfeatures, Kernel)
+def _kuu(inducing: Eigenfeatures, kernel: Kernel, *, jitter: float = 0.0) -> tf.Tensor:
+    return tf.eye(inducing.count, dtype=gpflow.default_float())
+
+
+class SeparateEigenfeatures(SeparateIndependentInducingVariables):
+    """`Eigenfeatures` for each latent. Their Kuu needs no jitter, which would only bias the model."""
+
+
+@Kuu.register(SeparateEigenfeatures, SeparateIndependent)
+def _kuus(inducing: SeparateEigenfeatures, kernel: SeparateIndependent, *, jitter: float = 0.0) -> tf.Tensor:
+    return tf.stack(list(map(Kuu, inducing.inducing_variable_list, kernel.kernels)))
+
+
+@Kuf.register(Eigenfeatures, Kernel, object)
+def _kuf(inducing: Eigenfeatures, kernel: Kernel, X: Any) -> tf.Tensor:
+    blocks = []
+    for variance, factors, coefficients in zip(
+        inducing.variances, inducing.factors, inducing.coefficients, strict=True
+    ):
+        block = tf.ones((tf.shape(X)[0], 1), gpflow.default_float()) * np.sqrt(variance)
+        for factor, own in zip(factors, coefficients, strict=True):
+            block *= factor.K(factor.slice(X, None)[0], factor.nodes) @ own
+        blocks.append(block)
+    features = tf.transpose(tf.concat(blocks, axis=1))
+    return tf.pad(features, [[0, inducing.count - sum(block.shape[1] for block in blocks)], [0, 0]])
+
+
+def to_svgp(posterior: Posterior) -> gpflow.models.SVGP:
+    latents = posterior.latents
+    count = max(len(latent.mean) for latent in latents)
+    q_mu, q_sqrt = np.zeros((count, len(latents))), np.tile(np.eye(count), (len(latents), 1, 1))
+    for i, latent in enumerate(latents):
+        size, lower = len(latent.mean), np.linalg.qr(latent.root).R.T
+        q_mu[:size, i], q_sqrt[i, :size, :size] = latent.mean, lower * np.sign(np.diag(lower))
+    inducing = [Eigenfeatures(latent, count) for latent in latents]
+    offsets = gpflow.functions.Constant(np.array([latent.offset for latent in latents]))
+    gpflow.set_trainable(offsets, False)
+    return gpflow.models.SVGP(
+        SeparateIndependent([own.kernel() for own in inducing]),
+        Chained(posterior.likelihood),
+        SeparateEigenfeatures(inducing),
+        mean_function=offsets,
+        num_latent_gps=len(latents),
+        q_mu=q_mu,
+        q_sqrt=q_sqrt,
+    )
+
+
+def _orthogonal(basis: Basis) -> Orthogonal:
+    axis = basis.axis
+    base = Categorical(1 / basis.trace) if axis.warp is None else RBF(1 / basis.trace, basis.lengthscale)
+    return Orthogonal(base, axis.marginal, [axis.column], axis.warp)
+
+
+def _constant(kind: type[Kernel], variance: float) -> Kernel:
+    """Make a kernel of this variance, which may be too small for GPflow's usual transform to keep."""
+    kernel = kind()
+    kernel.variance = gpflow.Parameter(variance)
+    return kernel

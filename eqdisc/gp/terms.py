@@ -1,0 +1,127 @@
+"""A term of the additive kernel, and its eigenfunctions at a batch of points."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from eqdisc.arrays import Array
+from eqdisc.gp.axis import Axis, Basis
+
+# Bounds the cost of one term. What it cuts off counts against the term, as Kff − Qff.
+MAX_FEATURES = 200
+# In nats: what the ELBO may lose because a term's basis is cut short.
+_TRUNCATION_LOSS = 0.05
+
+
+class Points:
+    """A batch of rows, given as each input's positions on its grid."""
+
+    def __init__(self, positions: Mapping[int, Array] | Array, count: int) -> None:
+        self.positions = positions
+        self.count = count
+        self._interpolations: dict[Axis, sparse.csr_array] = {}
+        self._values: dict[tuple[Basis, int], Array] = {}
+
+    def features(self, basis: Basis, size: int) -> Array:
+        """Return the first φₘ, and in a last row the variance that they leave, shape (size + 1, rows)."""
+        if (basis, size) not in self._values:
+            axis = basis.axis
+            if axis not in self._interpolations:
+                self._interpolations[axis] = axis.interpolation(self.positions[axis.column])
+            features, remainders = basis.tables
+            table = np.column_stack([features[:, :size], remainders[:, size - 1]])
+            self._values[basis, size] = np.ascontiguousarray((self._interpolations[axis] @ table).T)
+        return self._values[basis, size]
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """The kernel variance · Π k̃ᵢ / traceᵢ over a few inputs, and which of its eigenfunctions are features.
+
+    Attributes:
+        bases: One for each input. The intercept has none.
+        degrees: For each feature, which eigenfunction of each input it multiplies, shape (features, inputs).
+    """
+
+    bases: tuple[Basis, ...]
+    variance: float
+    degrees: Array
+
+    @classmethod
+    def leading(cls, bases: Sequence[Basis], variance: float = 1.0, size: int = MAX_FEATURES) -> "Term":
+        """Return the term whose features are those with the largest eigenvalues."""
+        degrees, eigenvalues = np.zeros((1, 0), dtype=int), np.ones(1)
+        for basis in bases:
+            products = np.outer(eigenvalues, basis.eigenvalues).ravel()
+            order = np.argsort(-products, kind="stable")[:size]
+            earlier, own = np.divmod(order, len(basis.eigenvalues))
+            degrees, eigenvalues = np.column_stack([degrees[earlier], own]), products[order]
+        return cls(tuple(bases), variance, degrees)
+
+    @classmethod
+    def resolved(cls, bases: Sequence[Basis], variance: float, information: float) -> "Term":
+        """Return the term with as many features as data of this total information can tell apart."""
+        whole = cls.leading(bases, variance)
+        loss = variance * information * (1 - np.cumsum(whole.eigenvalues)) / 2
+        return cls(whole.bases, variance, whole.degrees[: 1 + np.count_nonzero(loss > _TRUNCATION_LOSS)])
+
+    @cached_property
+    def inputs(self) -> tuple[int, ...]:
+        return tuple(basis.axis.column for basis in self.bases)
+
+    @cached_property
+    def eigenvalues(self) -> Array:
+        """Each feature's share of the variance."""
+        product = np.ones(len(self))
+        for basis, degree in zip(self.bases, self.degrees.T, strict=True):
+            product *= basis.eigenvalues[degree]
+        return product
+
+    def __len__(self) -> int:
+        return len(self.degrees)
+
+    def features(self, points: Points, out: Array) -> None:
+        """Fill `out`, shape (features, rows), with the features, whose weights have the prior N(0, I)."""
+        out[...] = np.sqrt(self.variance)
+        for basis, degree in zip(self.bases, self.degrees.T, strict=True):
+            out *= points.features(basis, degree.max() + 1)[degree]
+
+    def prior_variance(self, points: Points) -> Array:
+        """Return the kernel's diagonal."""
+        product = np.full(points.count, self.variance)
+        for basis, degree in zip(self.bases, self.degrees.T, strict=True):
+            values = points.features(basis, degree.max() + 1)
+            product *= np.einsum("mn,mn->n", values[:-1], values[:-1]) + values[-1]
+        return product
+
+
+def overlap(left: Term, right: Term) -> Array:
+    """Return ∫ φ φ′ᵀ under the product of the marginals, for the features of two terms on the same inputs."""
+    product = np.full((len(left), len(right)), np.sqrt(left.variance * right.variance))
+    for i, (one, other) in enumerate(zip(left.bases, right.bases, strict=True)):
+        product *= one.at_nodes[:, left.degrees[:, i]].T @ other.at_nodes[:, right.degrees[:, i]]
+    return product
+
+
+def blocks(terms: Sequence[Term]) -> list[slice]:
+    """Return each term's place among the features of all."""
+    ends = np.cumsum([len(term) for term in terms])
+    return [slice(end - len(term), end) for term, end in zip(terms, ends, strict=True)]
+
+
+def features(terms: Sequence[Term], points: Points) -> Array:
+    """Return the features of all the terms, shape (features, rows)."""
+    matrix = np.empty((sum(map(len, terms)), points.count))
+    for term, block in zip(terms, blocks(terms), strict=True):
+        term.features(points, matrix[block])
+    return matrix
+
+
+def design(terms: Sequence[Term], points: Points) -> tuple[Array, Array]:
+    """Return the `features`, and for each row the prior variance that they leave, Kff − Qff."""
+    matrix = features(terms, points)
+    prior = sum(term.prior_variance(points) for term in terms)
+    return matrix, np.maximum(prior - np.einsum("mn,mn->n", matrix, matrix), 0)
