@@ -6,7 +6,9 @@ from typing import Any
 # Names load on first use, so that the command starts at once.
 _HOMES = {
     "AdditiveGP": "eqdisc.gp",
+    "Discovery": "eqdisc.discovery",
     "EqdiscError": "eqdisc.errors",
+    "discover": "eqdisc.discovery.pipeline",
     "load": "eqdisc.loading",
 }
 __all__ = list(_HOMES)

@@ -10,7 +10,7 @@ from eqdisc.storage.archive import damaged, read
 
 RESULT_NAME = "result.eqdisc"
 # Each kind names the function that rebuilds it from its state. Only the one needed is imported.
-_KINDS: dict[str, str] = {}
+_KINDS = {"table": "eqdisc.discovery:Discovery.from_state"}
 
 
 def load(path: str | os.PathLike[str]) -> Any:

@@ -76,7 +76,7 @@ def split_target(
     chosen = [name for name in chosen if name not in unwanted]
     if not chosen:
         raise InputError(f"No column is left to predict {target!r} from. Add inputs, or exclude fewer.")
-    y = _target_values(frame[target])
+    y = target_values(frame[target])
     usable = np.isfinite(y)
     if not usable.any():
         raise InputError(f"Column {target!r} has no finite values. Choose another target.")
@@ -109,7 +109,7 @@ def _named(frame: pd.DataFrame, names: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def _target_values(column: pd.Series) -> Array:
+def target_values(column: pd.Series) -> Array:
     """Numbers, or 1 for yes and 0 for no."""
     if not holds_numbers(column):
         answers = pd.Series(as_labels(column)).str.lower()

@@ -1,5 +1,7 @@
 """Checks that a formula has no pole and no undefined value near the data, and only allowed operators."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from eqdisc.arrays import Array
@@ -11,30 +13,42 @@ from eqdisc.symbolic.operators import OPERATORS
 MARGIN = 0.03
 
 
-def _stretch(column: Array) -> Array:
-    """Spread a column a little about its middle, keeping any sign that all of it has."""
+def stretch(column: Array) -> Array:
+    """Return a column, then the same a little wider, keeping any sign that all of it has."""
     low, high = column.min(), column.max()
     wider = column + 2 * MARGIN * (column - (low + high) / 2)
     if low >= 0:
-        return np.maximum(wider, column * (1 - MARGIN))
-    return np.minimum(wider, column * (1 - MARGIN)) if high <= 0 else wider
+        wider = np.maximum(wider, column * (1 - MARGIN))
+    elif high <= 0:
+        wider = np.minimum(wider, column * (1 - MARGIN))
+    return np.concatenate([column, wider])
 
 
-def probes(columns: Columns) -> Columns:
-    """Return the rows on which to try a formula: the data's own, and the same spread a little wider."""
-    return {name: np.concatenate([column, _stretch(column)]) for name, column in columns.items()}
+def _may_fail(node: Expression) -> bool:
+    """Tell whether an operator has a limited domain, or can overflow."""
+    match node:
+        case Apply("pow", (_, Number(exponent))):
+            return exponent < 0 or exponent % 1 > 0
+        case Apply(operator):
+            return operator in ("pow", "log", "asin", "exp")
+    return False
+
+
+def divisors(expression: Expression) -> Iterator[Expression]:
+    """Yield the parts that have inputs and stand under a fixed negative power."""
+    for node in walk(expression):
+        match node:
+            case Apply("pow", (base, Number(exponent))) if exponent < 0 and variables(base):
+                yield base
 
 
 def is_safe(expression: Expression, rows: Columns) -> bool:
     """Tell whether the formula is finite on these rows, and no divisor changes sign between them."""
-    for node in walk(expression):
-        if isinstance(node, Apply) and node.operator == "pow" and variables(node.arguments[0]):
-            base, exponent = node.arguments
-            if isinstance(exponent, Number) and exponent.value < 0:
-                divisor = evaluate(base, rows)
-                if not (divisor.min() > 0 or divisor.max() < 0):
-                    return False
-    return bool(np.isfinite(evaluate(expression, rows)).all())
+    if not any(map(_may_fail, walk(expression))):
+        return True
+    values = (evaluate(divisor, rows) for divisor in divisors(expression))
+    one_signed = all(value.min() > 0 or value.max() < 0 for value in values)
+    return one_signed and bool(np.isfinite(evaluate(expression, rows)).all())
 
 
 def _needs(node: Apply) -> set[str]:

@@ -13,11 +13,14 @@ import numpy as np
 
 from eqdisc.arrays import Array
 from eqdisc.errors import EngineError, InputError
+from eqdisc.symbolic.algebra import tidy
+from eqdisc.symbolic.domain import is_safe, stretch
 from eqdisc.symbolic.evaluation import Columns, evaluate
 from eqdisc.symbolic.expression import Expression
 from eqdisc.symbolic.length import description_length
 from eqdisc.symbolic.operators import OPERATORS
-from eqdisc.symbolic.refit import Quadratic, least_squares
+from eqdisc.symbolic.polish import TOLERANCE, snap
+from eqdisc.symbolic.refit import Quadratic, least_squares, refit
 
 _ENGINES = {
     "builtin": ("eqdisc.symbolic.builtin", "BuiltinEngine"),
@@ -43,6 +46,8 @@ class SearchTarget:
         operators: What formulas may use beside sums and products.
         seconds: The time budget of an engine whose search has no end of its own.
         noisy: The values are raw observations, and `sd` gives their noise only up to a common factor.
+        guesses: Formulas to start from.
+        fresh: False if the guesses come from a search of the same function, and need only finishing.
     """
 
     inputs: tuple[str, ...]
@@ -55,6 +60,8 @@ class SearchTarget:
     seconds: float = 10.0
     seed: int = 0
     noisy: bool = False
+    guesses: tuple[Expression, ...] = ()
+    fresh: bool = True
 
     @cached_property
     def columns(self) -> Columns:
@@ -124,6 +131,9 @@ class Engine:
     """A search for formulas. Entering it starts any warm-up and returns at once; leaving it ends all work."""
 
     name: str
+    # Whether its `search` starts from the guesses, and returns formulas that need no `finish`.
+    polishes = False
+    failed = False
 
     @classmethod
     def missing(cls) -> str | None:
@@ -139,6 +149,13 @@ class Engine:
     def search(self, target: SearchTarget) -> list[Candidate]:
         """Return formulas for the target, best first, including simpler ones that fit less well."""
         raise NotImplementedError
+
+    def finish(self, target: SearchTarget, formulas: Iterable[Expression]) -> list[Candidate]:
+        """Tidy, refit and snap formulas, and leave out those with a pole near the points."""
+        rows = {name: stretch(column) for name, column in target.columns.items()}
+        fits = [refit([tidy(formula)], target.objective, 20, TOLERANCE) for formula in formulas]
+        finished = [snap(fit, target.objective, failures=2).expressions[0] for fit in fits]
+        return ranked(target.candidate(formula, self.name) for formula in finished if is_safe(formula, rows))
 
 
 def _engine_class(name: str) -> type[Engine]:
@@ -166,4 +183,19 @@ def open_engines(choice: str) -> Iterator[Sequence[Engine]]:
 
 def search(engines: Sequence[Engine], target: SearchTarget) -> list[Candidate]:
     """Give the target to each engine, and rank all that they find."""
-    return ranked(candidate for engine in engines for candidate in engine.search(target))
+    found = []
+    for engine in engines:
+        if engine.failed:
+            continue
+        try:
+            if engine.polishes:
+                found += engine.search(target)
+            else:
+                raw = [one.expression for one in engine.search(target)] if target.fresh else []
+                found += engine.finish(target, [*raw, *target.guesses])
+        except EngineError as error:
+            if all(other.failed for other in engines if other is not engine):
+                raise
+            engine.failed = True
+            logging.getLogger("eqdisc").warning(f"{error} Going on without {engine.name}.")
+    return ranked(found)

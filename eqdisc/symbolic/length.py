@@ -12,9 +12,11 @@ NATS_PER_CONSTANT = 1.5
 # Laws seldom have an exponent that is not a simple fraction.
 NATS_PER_FITTED_EXPONENT = 1.5
 # A function is one choice among many, and the rarer ones are the less likely.
-_FUNCTION_NATS = {"exp": 0.5, "log": 1.0, "sin": 1.0, "cos": 1.0, "abs": 1.5, "hinge": 1.5}
+_FUNCTION_NATS = {"exp": 0.5, "log": 1.0, "sin": 1.5, "cos": 1.5, "abs": 1.5, "hinge": 1.5}
 _RARE_FUNCTION_NATS = 2.0
 _ARBITRARY_NATS = 6.0
+# What the digits of a fitted constant typically cost, for ranking formulas before they are fitted.
+_TYPICAL_DIGITS = 3.0
 
 # The sizes to which a constant may snap, and the cost of each beyond its symbol.
 SIMPLE_EXPONENTS = {
@@ -67,3 +69,8 @@ def description_length(*expressions: Expression) -> float:
         NATS_PER_SYMBOL * complexity(one) + _surcharge(one) for one in expressions if one != Number(0)
     )
     return written + NATS_PER_CONSTANT * len(slots(expressions)[1])
+
+
+def rough_length(expression: Expression) -> float:
+    """Return the description length with typical digits for each fitted constant."""
+    return description_length(expression) + _TYPICAL_DIGITS * len(slots([expression])[1])

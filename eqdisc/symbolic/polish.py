@@ -13,10 +13,13 @@ from eqdisc.symbolic.expression import (
     Constant,
     Expression,
     Number,
+    build,
     constants,
     is_call,
+    multiply,
     replace_constants,
     slots,
+    variables,
 )
 from eqdisc.symbolic.length import (
     NATS_PER_CONSTANT,
@@ -62,14 +65,14 @@ _OPTIONS = {role: _options(role) for role in ("exponent", "factor", "term")}
 
 
 def _roles(expressions: Sequence[Expression]) -> dict[int, str]:
-    """Return the role of each constant that may snap. One that is a whole formula may not."""
+    """Return the role of each constant that may snap. Those of a formula without inputs may not."""
     order = iter(slots(expressions)[0])
     roles = {}
     for expression in expressions:
         for path, node, parent in places(expression):
             if isinstance(node, Constant):
                 place = next(order)
-                if parent is not None:
+                if parent is not None and variables(expression):
                     exponent = parent.operator == "pow" and path[-1] == 1
                     roles[place] = (
                         "exponent" if exponent else "factor" if parent.operator == "mul" else "term"
@@ -77,7 +80,7 @@ def _roles(expressions: Sequence[Expression]) -> dict[int, str]:
     return roles
 
 
-def _plan(fit: Fit, refused: set[tuple[int, float]], limit: int) -> tuple[list[_Snap], Array]:
+def _plan(fit: Fit, refused: set[tuple[int, float]], limit: int, factors: bool) -> tuple[list[_Snap], Array]:
     """Choose snaps one after another on the quadratic model, and move the other constants to suit."""
     values, covariance, roles = constants(*fit.expressions), fit.covariance, _roles(fit.expressions)
     plan: list[_Snap] = []
@@ -89,6 +92,8 @@ def _plan(fit: Fit, refused: set[tuple[int, float]], limit: int) -> tuple[list[_
             loss = (targets - values[place]) ** 2 / (2 * variance) / (1 if plan else _OPTIMISM)
             gains = savings + math.log1p(values[place] ** 2 / variance) / 2 - loss
             gains[(loss > _MAX_SNAP_LOSS) & (targets != 0)] = -np.inf
+            if not factors and role != "exponent":
+                gains[targets != 0] = -np.inf
             for other, value in refused:
                 if other == place:
                     gains[targets == value] = -np.inf
@@ -123,18 +128,21 @@ def _apply(fit: Fit, plan: list[_Snap], values: Array) -> tuple[Expression, ...]
     return replace_constants(fit.expressions, new)
 
 
-def snap(fit: Fit, objective: Objective, allowed: Check = lambda _: True, failures: int = 6) -> Fit:
+def snap(
+    fit: Fit, objective: Objective, allowed: Check = lambda _: True, failures: int = 6, factors: bool = True
+) -> Fit:
     """Fix constants at simple values, 0 among them, wherever that shortens the description.
 
     Args:
         allowed: A check, such as for poles, that each new formula must pass.
         failures: How many snaps may look good and turn out bad before the search ends.
+        factors: False lets only exponents snap to anything but 0.
     """
     refused: set[tuple[int, float]] = set()
     limit = len(fit.curvature)
     while math.isfinite(fit.loss) and failures > 0:
         with np.errstate(all="ignore"):
-            plan, values = _plan(fit, refused, limit)
+            plan, values = _plan(fit, refused, limit, factors)
         if not plan:
             break
         trial = _attempt(_apply(fit, plan, values), objective, allowed)
@@ -170,3 +178,17 @@ def prune(fit: Fit, objective: Objective, allowed: Check = lambda _: True) -> Fi
         if best.cost >= fit.cost:
             return fit
         fit = best
+
+
+def unsnap(expression: Expression) -> Expression:
+    """Return the formula with its fixed numbers free again, apart from exponents and signs."""
+    match expression:
+        case Number(value):
+            return Constant(value)
+        case Apply("pow", (base, exponent)):
+            return unsnap(base) ** exponent
+        case Apply("mul", (Number(-1.0), *factors)):
+            return -multiply(*map(unsnap, factors))
+        case Apply(operator, arguments):
+            return build(operator, [unsnap(argument) for argument in arguments])
+    return expression

@@ -1,7 +1,7 @@
 """Fitting the constants of formulas to any loss, with standard errors."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,6 +10,7 @@ import numpy as np
 from eqdisc.arrays import Array
 from eqdisc.symbolic.evaluation import Columns, jacobian
 from eqdisc.symbolic.expression import (
+    Apply,
     Constant,
     Expression,
     constants,
@@ -25,6 +26,8 @@ _FLAT = 1e-14
 _MAX_DAMPING = 1e6
 # So many steps in a row that each gain under the tolerance: a kink, or a valley with no end.
 _SLOW_STEPS = 3
+# Coefficients are solved alone at most this often at the start, until they have fewer nats than this to gain.
+_PROJECTIONS, _SETTLED = 6, 5.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +92,7 @@ def _scale(curvature: Array) -> Array:
     return scale
 
 
-def _coefficients(expressions: Sequence[Expression]) -> Array:
+def coefficients(expressions: Sequence[Expression]) -> Array:
     """Mark the constants in which the formulas are linear: the first bare factor of each term."""
     places, distinct = slots(expressions)
     outer = []
@@ -109,6 +112,39 @@ def newton_step(gradient: Array, curvature: Array, damping: Array | float = 0.0)
     return -np.linalg.solve(system, gradient / scale) / scale
 
 
+def _rates(expressions: Sequence[Expression]) -> Array:
+    """Mark the constants that scale the argument of a function, as a does in exp(a·x + b)."""
+
+    def mark(node: Expression, inside: bool) -> Iterator[bool]:
+        if isinstance(node, Apply) and node.fitted:
+            for part in node.arguments:
+                if isinstance(part, Constant):
+                    yield inside and node.operator == "mul"
+                else:
+                    yield from mark(part, inside or len(node.arguments) == 1)
+        elif isinstance(node, Constant):
+            yield False
+
+    places, distinct = slots(expressions)
+    marks = [is_rate for expression in expressions for is_rate in mark(expression, False)]
+    rates = np.zeros(len(distinct), dtype=bool)
+    rates[np.array(places, dtype=int)[marks]] = True
+    return rates
+
+
+def _restrained(here: Quadratic, damping: float, step: Array, reach: Array) -> Array:
+    """Return a step in which each constant that would exceed its reach moves half that far.
+
+    A rate that more than doubles or changes sign leaves the quadratic model, and can end where its term is
+    flat, from which there is no way back.
+    """
+    wild = np.abs(step) > reach
+    held = np.where(wild, np.sign(step) * np.where(wild, reach, 0) / 2, 0.0)
+    gradient = (here.gradient + here.curvature @ held)[~wild]
+    held[~wild] = newton_step(gradient, here.curvature[~wild][:, ~wild], damping)
+    return np.clip(held, -reach, reach)
+
+
 def refit(
     expressions: Sequence[Expression], objective: Objective, steps: int = 60, tolerance: float = 1e-4
 ) -> Fit:
@@ -118,7 +154,8 @@ def refit(
     which follows the curved valley of a form such as a·exp(b·x).
     """
     expressions = tuple(expressions)
-    values, linear = constants(*expressions), _coefficients(expressions)
+    values, linear = constants(*expressions), coefficients(expressions)
+    rates = _rates(expressions) & (values != 0)
 
     def visit(point: Array) -> tuple[Array, tuple[Expression, ...], Quadratic]:
         moved = with_constants(expressions, point)
@@ -134,7 +171,13 @@ def refit(
         if not here.finite:
             return Fit(expressions, math.inf, np.eye(len(values)))
         mixed = linear.any() and not linear.all()
-        if mixed and (start := project(values, here))[2].improves_on(here):
+        # The other constants would go astray if they were moved to make up for poor coefficients.
+        for _ in range(_PROJECTIONS if mixed and tolerance < math.inf else 0):
+            step = newton_step(here.gradient[linear], here.curvature[linear][:, linear])
+            if -step @ here.gradient[linear] / 2 < _SETTLED or not (start := project(values, here))[
+                2
+            ].improves_on(here):
+                break
             values, expressions, here = start
         damping, slow = 0.0, 0
         for _ in range(steps):
@@ -143,6 +186,8 @@ def refit(
                 break
             if damping:
                 step = newton_step(here.gradient, here.curvature, damping)
+            if (np.abs(step[rates]) > np.abs(values[rates])).any():
+                step = _restrained(here, damping, step, np.where(rates, np.abs(values), np.inf))
             point, trial, there = visit(values + step)
             if mixed and there.finite and not there.improves_on(here):
                 point, trial, there = project(point, there)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from eqdisc.symbolic.builtin.search import QUICK, BuiltinEngine
+from eqdisc.symbolic.builtin.search import BuiltinEngine
 from eqdisc.symbolic.engine import SearchTarget
 from eqdisc.symbolic.evaluation import evaluate
 from eqdisc.symbolic.expression import Apply, constants, walk
@@ -40,7 +40,7 @@ def assert_extrapolates(expression, function, points, rtol):
 @pytest.mark.parametrize("scale", [1e-9, 1.0, 1e9])
 def test_a_curve_comes_back_with_its_own_constants_at_any_scale(function, count, scale):
     target = target_for(lambda x: 5 + function(x / scale), scale * X, 0.003, np.ones((48, 1)))
-    best = BuiltinEngine(QUICK).search(target)[0]
+    best = BuiltinEngine().search(target)[0]
     assert best.misfit < 0.1
     assert len(constants(best.expression)) == count
 
@@ -71,17 +71,17 @@ def test_a_kernel_comes_back_in_a_form_that_holds_far_outside_the_data(function)
 def test_a_surface_comes_back_whatever_its_main_effects(function):
     lower = np.hstack([np.polynomial.chebyshev.chebvander(column, 9) for column in PLANE.T])
     target = target_for(lambda x, y: function(x, y) + x**3 - y, PLANE, 0.02, lower, evidence=25)
-    best = BuiltinEngine(QUICK).search(target)[0]
+    best = BuiltinEngine().search(target)[0]
     np.testing.assert_allclose(evaluate(best.expression, target.columns), function(*PLANE.T), atol=0.02)
 
 
 def test_only_the_chosen_operators_are_used():
     target = target_for(lambda x: np.sin(3 * x), X, 0.01, operators=choose_operators(["+", "exp"]))
-    nodes = [node for one in BuiltinEngine(QUICK).search(target) for node in walk(one.expression)]
+    nodes = [node for one in BuiltinEngine().search(target) for node in walk(one.expression)]
     assert {node.operator for node in nodes if isinstance(node, Apply)} <= {"add", "mul", "pow", "exp"}
 
 
 def test_no_candidate_has_a_pole_between_the_points():
     target = target_for(lambda x: 1 / (x - 0.3), X, 0.1)
-    for candidate in BuiltinEngine(QUICK).search(target):
+    for candidate in BuiltinEngine().search(target):
         assert np.abs(evaluate(candidate.expression, {"x": np.linspace(-1, 1, 20001)})).max() < 1e3

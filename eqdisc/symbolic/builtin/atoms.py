@@ -14,8 +14,6 @@ from eqdisc.symbolic.evaluation import evaluate
 from eqdisc.symbolic.expression import Expression, Variable, multiply
 from eqdisc.symbolic.length import NATS_PER_SYMBOL, description_length
 
-# What the digits of a fitted constant typically cost, for ranking edits before they are fitted.
-TYPICAL_DIGITS = 3.0
 _MAX_MONOMIALS = 1200
 # Atoms beyond this size would overflow when squared.
 _HUGE = 1e120
@@ -57,7 +55,7 @@ def shape_atoms(argument: Expression, target: SearchTarget) -> Atoms:
     counts = [len(shape.a) for shape in found]
     families = np.repeat(np.arange(len(found)), counts)
     starts = np.cumsum([0, *counts])
-    lengths = np.array([shape.size[0] + TYPICAL_DIGITS * shape.size[1] for shape in found])[families]
+    lengths = np.array([shape.length for shape in found])[families]
     return _collect(
         np.concatenate([shape.values(column) for shape in found] or [np.zeros((0, len(column)))]),
         lengths + description_length(argument) - NATS_PER_SYMBOL,

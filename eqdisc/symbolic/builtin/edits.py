@@ -23,7 +23,6 @@ from eqdisc.symbolic.algebra import (
     tidy,
 )
 from eqdisc.symbolic.builtin.atoms import (
-    TYPICAL_DIGITS,
     Atoms,
     Regression,
     best_of_families,
@@ -47,7 +46,7 @@ from eqdisc.symbolic.expression import (
     operands,
     variables,
 )
-from eqdisc.symbolic.length import description_length
+from eqdisc.symbolic.length import rough_length
 from eqdisc.symbolic.polish import without_a_term
 
 # No column of a user's can have this name.
@@ -62,11 +61,6 @@ class Edit:
 
     cost: float
     build: Callable[[], Expression]
-
-
-def rough_length(expression: Expression) -> float:
-    """Return the description length with typical digits for each constant."""
-    return description_length(expression) + TYPICAL_DIGITS * len(occurrences(expression))
 
 
 class Editor:

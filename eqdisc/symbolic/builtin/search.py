@@ -8,11 +8,12 @@ import numpy as np
 
 from eqdisc.symbolic.algebra import form, tidy
 from eqdisc.symbolic.builtin import seeds
-from eqdisc.symbolic.builtin.edits import Editor, rough_length
-from eqdisc.symbolic.domain import allows, is_safe, probes
+from eqdisc.symbolic.builtin.edits import Editor
+from eqdisc.symbolic.domain import allows, is_safe, stretch
 from eqdisc.symbolic.engine import Candidate, Engine, SearchTarget, ranked
 from eqdisc.symbolic.evaluation import evaluate, jacobian
 from eqdisc.symbolic.expression import Constant, Expression, Number, variables
+from eqdisc.symbolic.length import rough_length
 from eqdisc.symbolic.polish import TOLERANCE, snap
 from eqdisc.symbolic.refit import Fit, newton_step, refit
 
@@ -44,6 +45,7 @@ class Effort:
 
 QUICK = Effort(rounds=3, patience=1, previews=20, fits=4)
 THOROUGH = Effort(rounds=12, patience=4, previews=40, fits=8)
+FINISHING = Effort(rounds=3, patience=1, previews=24, fits=5)
 
 
 @dataclass(eq=False)
@@ -59,7 +61,7 @@ class Search:
     def __init__(self, target: SearchTarget, effort: Effort) -> None:
         self.target, self.effort = target, effort
         self._editor = Editor(target)
-        self._probes = probes(target.columns)
+        self._probes = {name: stretch(column) for name, column in target.columns.items()}
         self._entries: dict[str, _Entry] = {}
         self._tried: dict[str, float] = {}
 
@@ -148,7 +150,7 @@ class Search:
         mean = Constant(float(weights @ target.values / weights.sum()))
         self.fit(Number(0.0) if target.modulo is not None else mean)
         for entry in self._entries.values():
-            entry.edited = True
+            entry.edited = not variables(entry.fit.expressions[0])
         if target.modulo is None:
             self.fit(editor.loosen(mean))
             self._edit(mean)
@@ -186,14 +188,17 @@ class BuiltinEngine(Engine):
     """Enumerates short forms, solves for their constants, and edits the best of them."""
 
     name = "builtin"
-
-    def __init__(self, effort: Effort = THOROUGH) -> None:
-        self.effort = effort
+    polishes = True
 
     def search(self, target: SearchTarget) -> list[Candidate]:
+        # A component is one of many, and the rows get a say in it later.
+        effort = FINISHING if not target.fresh else THOROUGH if target.modulo is None else QUICK
         with np.errstate(all="ignore"):
-            search = Search(target, self.effort)
-            search.start()
+            search = Search(target, effort)
+            for guess in target.guesses:
+                search.fit(tidy(guess))
+            if target.fresh:
+                search.start()
             search.improve()
         found = [fit.expressions[0] for fit in search.fits]
         return ranked(target.candidate(expression, self.name) for expression in found)

@@ -2,16 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 
 import numpy as np
 
 from eqdisc.arrays import Array
-from eqdisc.symbolic.algebra import tidy
 from eqdisc.symbolic.domain import allows
 from eqdisc.symbolic.evaluation import evaluate
-from eqdisc.symbolic.expression import Constant, Expression, Variable, call, substitute, variables
-from eqdisc.symbolic.length import description_length
+from eqdisc.symbolic.expression import Constant, Expression, Variable, call, substitute
+from eqdisc.symbolic.length import rough_length
 
 u, a, b = Variable("u"), Variable("a"), Variable("b")
 
@@ -44,10 +43,15 @@ class Shape:
         start = {"a": Constant(float(self.a[index])), "b": Constant(float(self.b[index]))}
         return substitute(self.template, {"u": argument, **start})
 
-    @cached_property
-    def size(self) -> tuple[float, int]:
-        """The description length with u as one symbol, and the number of fitted constants."""
-        return description_length(tidy(self.tree(u, 0))), len(variables(self.template)) - 1
+    @property
+    def length(self) -> float:
+        """The description length, with u as one symbol."""
+        return _length(self.template)
+
+
+@cache
+def _length(template: Expression) -> float:
+    return rough_length(substitute(template, {"a": Constant(0.7), "b": Constant(0.7)}))
 
 
 def _shape(template: Expression, first: Array | float = 0.0, second: Array | float = 0.0) -> Shape:

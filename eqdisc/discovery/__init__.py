@@ -1,0 +1,5 @@
+"""The table pipeline: from a fitted GP to one stochastic equation."""
+
+from eqdisc.discovery.result import Discovery
+
+__all__ = ["Discovery"]

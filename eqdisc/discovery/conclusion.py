@@ -1,0 +1,85 @@
+"""The last fit, on all the rows, and the front as it is reported."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from eqdisc.discovery.equation import Equation, name_constants
+from eqdisc.discovery.front import Fitted
+from eqdisc.discovery.rows import Rows
+from eqdisc.discovery.scales import as_product, is_logarithm
+
+# In nats. The reported constants are then within a hundredth of a standard error of the best.
+_FINAL_TOLERANCE = 5e-5
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One equation of the front.
+
+    Attributes:
+        standard_errors: One for each of its constants, from left to right.
+        held_out: Its mean negative log-likelihood on rows that it was not fitted to, if there were any.
+        weight: Its share of the front's posterior probability, by description length.
+    """
+
+    equation: Equation
+    standard_errors: tuple[float, ...]
+    held_out: float | None
+    weight: float
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "equation": self.equation.to_json()}
+
+    @classmethod
+    def from_json(cls, state: dict[str, Any]) -> "Entry":
+        errors = tuple(map(float, state["standard_errors"]))
+        return cls(Equation.from_json(state["equation"]), errors, state["held_out"], float(state["weight"]))
+
+
+def for_use(fitted: Fitted) -> Equation:
+    """Return the equation with what it needs to predict outside its rows."""
+    return replace(fitted.equation, ranges=fitted.rows.ranges(fitted.equation.inputs))
+
+
+def held_out_score(equation: Equation, test: Rows | None) -> float | None:
+    return None if test is None else -float(test.log_prob(equation).mean())
+
+
+def presented(fitted: Fitted, rows: Rows, tolerance: float = _FINAL_TOLERANCE) -> Fitted:
+    """Return the equation as it will be printed, with named constants that are fitted to `rows`."""
+    pairs = zip(fitted.likelihood.parameters, fitted.trees, strict=True)
+    trees = name_constants(
+        [as_product(tree) if is_logarithm(parameter) else tree for parameter, tree in pairs]
+    )
+    final = Fitted.of(fitted.likelihood, trees, rows, tolerance)
+    return final if final.sound or rows is fitted.rows else presented(fitted, fitted.rows, np.inf)
+
+
+def entry(final: Fitted, dispersion: float, held_out: float | None, weight: float) -> Entry:
+    return Entry(
+        for_use(final), tuple(final.discounted(dispersion).standard_errors.tolist()), held_out, weight
+    )
+
+
+def conclude(
+    front: list[Fitted], chosen: Fitted, dispersion: float, test: Rows | None, everything: Rows
+) -> list[Entry]:
+    """Score the front on the held-out rows, and then fit the chosen equation to all rows."""
+    costs = np.array([one.cost(dispersion) for one in front])
+    weights = np.exp(costs.min() - costs)
+    entries = []
+    for one, weight in zip(front, (weights / weights.sum()).tolist(), strict=True):
+        if one is chosen:
+            final = presented(one, everything)
+        else:
+            # The others keep their constants. A sample of the rows gives their standard errors.
+            final = presented(one, few := one.rows.thinned(4000), np.inf)
+            final = Fitted(
+                one.likelihood,
+                replace(final.fit, curvature=final.fit.curvature * len(one.rows) / len(few)),
+                one.rows,
+            )
+        entries.append(entry(final, dispersion, held_out_score(for_use(one), test), weight))
+    return entries

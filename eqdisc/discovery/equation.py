@@ -1,0 +1,152 @@
+"""A stochastic equation: a likelihood, and one formula for each of its parameters."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from eqdisc.arrays import Array
+from eqdisc.likelihoods import families
+from eqdisc.likelihoods.likelihood import Likelihood
+from eqdisc.symbolic import serialise
+from eqdisc.symbolic.domain import divisors
+from eqdisc.symbolic.evaluation import Columns, evaluate
+from eqdisc.symbolic.expression import (
+    Apply,
+    Constant,
+    Expression,
+    Variable,
+    add,
+    call,
+    multiply,
+    operands,
+    replace_constants,
+    slots,
+    substitute,
+    variables,
+)
+
+log = logging.getLogger(__name__)
+
+
+class _TreeOps:
+    def exp(self, x: Expression) -> Expression:
+        """Return exp(x), with the terms of x that are logarithms taken out as factors."""
+        terms = operands(x, "add")
+        factors = [t.arguments[0] for t in terms if isinstance(t, Apply) and t.operator == "log"]
+        rest = [t for t in terms if not (isinstance(t, Apply) and t.operator == "log")]
+        return multiply(*factors, call("exp", add(*rest)))
+
+    def logistic(self, x: Expression) -> Expression:
+        return call("logistic", x)
+
+
+TREES = _TreeOps()
+
+
+def tie(parameter: str) -> Variable:
+    """Return what stands for one parameter's value in the formula of another, as in sd = c·mean."""
+    # No column's name starts with this character.
+    return Variable(f"\0{parameter}")
+
+
+def name_constants(trees: Sequence[Expression]) -> tuple[Expression, ...]:
+    """Call the unnamed constants c1, c2, … from left to right."""
+    distinct = slots(trees)[1]
+    taken = {constant.name for constant in distinct}
+    fresh = (name for number in range(1, 2 * len(distinct) + 1) if (name := f"c{number}") not in taken)
+    return replace_constants(trees, [Constant(one.value, one.name or next(fresh)) for one in distinct])
+
+
+def untie(likelihood: Likelihood, trees: Sequence[Expression]) -> tuple[Expression, ...]:
+    """Write each tie out in full. Constants are named first, so that their copies stay one."""
+    named = name_constants(trees)
+    pairs = zip(likelihood.parameters, named, strict=True)
+    definitions = {tie(p.name).name: p.link.inverse(tree, TREES) for p, tree in pairs}
+    return tuple(substitute(tree, definitions) for tree in named)
+
+
+@dataclass(frozen=True)
+class Equation:
+    """y ~ likelihood(parameters), where each parameter is a formula of the inputs.
+
+    Attributes:
+        trees: For each parameter, its formula on the link's scale. It may hold a `tie` to another.
+        ranges: The least, median and greatest training value of each input that is used.
+    """
+
+    likelihood: Likelihood
+    trees: tuple[Expression, ...]
+    ranges: Mapping[str, tuple[float, float, float]] = field(default_factory=dict)
+
+    @cached_property
+    def latents(self) -> tuple[Expression, ...]:
+        """The formulas on the links' scales, in the inputs alone."""
+        return untie(self.likelihood, self.trees)
+
+    @cached_property
+    def inputs(self) -> tuple[str, ...]:
+        return variables(*self.latents)
+
+    @cached_property
+    def values(self) -> dict[str, Expression]:
+        """The formulas on the parameters' own scales."""
+        return self.likelihood.values(self.latents, TREES)
+
+    @cached_property
+    def mean(self) -> Expression:
+        """The formula of E[y]."""
+        return self.likelihood.mean(self.values, TREES)
+
+    def evaluate(self, columns: Columns, rows: int) -> Array:
+        """Return the latents, shape (parameters, rows).
+
+        In a row where a formula is undefined, or that lies beyond one of its poles, the inputs are first
+        moved into their training ranges.
+        """
+        latents = self._evaluate(columns, rows)
+        if not self.ranges or not len(lost := np.flatnonzero(self._undefined(latents, columns))):
+            return latents
+        log.warning(
+            f"The equation is undefined in {len(lost):,} rows outside the training range. "
+            "They take its value at the edge of that range."
+        )
+        moved = {
+            name: np.clip(columns[name][lost], low, high) for name, (low, _, high) in self.ranges.items()
+        }
+        inside = self._evaluate(moved, len(lost))
+        latents[:, lost] = np.where(self._undefined(inside, moved), self._evaluate(self._medians, 1), inside)
+        return latents
+
+    def _evaluate(self, columns: Columns, rows: int) -> Array:
+        latents = np.empty((len(self.trees), rows))
+        for row, tree in zip(latents, self.latents, strict=True):
+            row[:] = evaluate(tree, columns if variables(tree) else {})
+        return latents
+
+    @cached_property
+    def _medians(self) -> Columns:
+        return {name: np.array([median]) for name, (_, median, _) in self.ranges.items()}
+
+    def _undefined(self, latents: Array, columns: Columns) -> Array:
+        undefined = ~np.isfinite(latents).all(axis=0)
+        for divisor in {divisor for tree in self.latents for divisor in divisors(tree)}:
+            undefined |= np.sign(evaluate(divisor, columns)) != np.sign(evaluate(divisor, self._medians))
+        return undefined
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "likelihood": self.likelihood.to_json(),
+            "trees": [serialise.to_json(tree) for tree in self.trees],
+            "ranges": dict(self.ranges),
+        }
+
+    @classmethod
+    def from_json(cls, state: dict[str, Any]) -> "Equation":
+        ranges = {name: (float(a), float(b), float(c)) for name, (a, b, c) in state["ranges"].items()}
+        return cls(
+            families.from_json(state["likelihood"]), tuple(map(serialise.from_json, state["trees"])), ranges
+        )

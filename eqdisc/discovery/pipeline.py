@@ -1,0 +1,115 @@
+"""`discover`: from a table to a stochastic equation."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from eqdisc.data import Labelled, split_target
+from eqdisc.discovery.components import Searcher
+from eqdisc.discovery.conclusion import conclude, held_out_score
+from eqdisc.discovery.distil import Settings, constant_equation, distil
+from eqdisc.discovery.result import Discovery, HeldOut
+from eqdisc.discovery.rows import Rows, Working
+from eqdisc.discovery.validation import Split, hold_out, leaks
+from eqdisc.errors import InputError
+from eqdisc.symbolic.engine import Engine, open_engines, search
+from eqdisc.symbolic.operators import choose_operators
+
+log = logging.getLogger(__name__)
+
+# In a smaller table every row is needed, and a fifth of them would score little.
+MIN_ROWS_TO_HOLD_OUT = 100
+# The budget of an engine such as PySR, for one component and for a whole function.
+_COMPONENT_SECONDS, _WHOLE_SECONDS = 4.0, 15.0
+
+
+def searcher(engines: Sequence[Engine], operators: frozenset[str], seed: int) -> Searcher:
+    """Return the search that gives each target to all the engines, under the user's settings."""
+
+    def run(target: Any) -> Any:
+        seconds = _WHOLE_SECONDS if target.noisy else _COMPONENT_SECONDS
+        return search(engines, replace(target, operators=operators, seed=seed, seconds=seconds))
+
+    return run
+
+
+def _split(data: Labelled, validation: str | None, seed: int) -> Split | None:
+    if validation is None or (validation == "auto" and len(data.y) < MIN_ROWS_TO_HOLD_OUT):
+        return None
+    return hold_out(data, validation, seed)
+
+
+def discover(
+    table: Any,
+    target: str,
+    inputs: Iterable[str] | None = None,
+    exclude: Iterable[str] = (),
+    likelihood: str = "auto",
+    max_order: int = 2,
+    engine: str = "auto",
+    seed: int = 0,
+    *,
+    operators: Iterable[str] | None = None,
+    max_constants: int = 30,
+    validation: str | None = "auto",
+) -> Discovery:
+    """Find an equation for the distribution of one column given the others.
+
+    Args:
+        table: A DataFrame, an xarray Dataset or a path.
+        inputs: The columns that may be used. By default, all but the target and `exclude`.
+        likelihood: A family's name, or "auto" to choose one.
+        max_order: The most inputs in one component of the GP. A formula may join more.
+        engine: "builtin", "pysr", or "auto" for every engine that is set up.
+        operators: What formulas may use beside sums and products. By default, everything.
+        max_constants: The most fitted constants in the chosen equation.
+        validation: Which rows give the reported scores: "time", "space", "random", a column of groups,
+            "auto", or None for no such rows. The final constants use all rows in any case.
+    """
+    from eqdisc.gp import AdditiveGP
+
+    allowed = choose_operators(operators)
+    if not isinstance(max_constants, Integral) or max_constants < 1:
+        raise InputError(f"max_constants is {max_constants!r}. Give a whole number, such as 30.")
+    data = split_target(table, target, inputs, exclude)
+    split = _split(data, validation, seed)
+    train = np.flatnonzero(~split.test) if split else slice(None)
+    with open_engines(engine) as engines, threadpool_limits(1, "blas"):
+        frame = data.inputs.iloc[train]
+        model = AdditiveGP(likelihood=likelihood, max_order=max_order, seed=seed)
+        model.fit(frame, pd.Series(data.y[train], name=data.target))
+        notes = [*data.notes, *model.schema_.notes, *leaks(data)]
+        for note in notes:
+            log.info(note)
+        model.likelihood_.check(data.y, data.target)
+        everything = Rows(model.schema_.names, model.encode(data.inputs), data.y)
+        rows = everything.take(train) if split else everything
+        test = everything.take(np.flatnonzero(split.test)) if split else None
+        working = Working.at(model.likelihood_, rows.y, np.ascontiguousarray(model.predict_f(frame)[0].T))
+        settings = Settings(max_order, max_constants, any_family=likelihood == "auto")
+        found = distil(model, rows, working, searcher(engines, allowed, seed), settings)
+        front = conclude(found.front, found.chosen, found.dispersion, test, everything)
+        chosen, held_out = found.front.index(found.chosen), None
+        if split and test:
+            gp = -float(model.log_prob(data.inputs.iloc[np.flatnonzero(split.test)], test.y).mean())
+            constant = held_out_score(constant_equation(model.likelihood_, rows).equation, test)
+            held_out = HeldOut(len(test), split.description, constant, gp, front[chosen].held_out)
+    return Discovery(
+        target=data.target,
+        rows=len(data.y),
+        schema=model.schema_,
+        front=tuple(front),
+        chosen=chosen,
+        held_out=held_out,
+        dispersion=found.dispersion,
+        distilled=tuple(found.components),
+        engines=tuple(one.name for one in engines),
+        notes=tuple(notes),
+        gp=model,
+    )

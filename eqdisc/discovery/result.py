@@ -1,0 +1,251 @@
+"""`Discovery`: an equation, its rivals, and the GP that it came from."""
+
+import os
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from eqdisc import storage
+from eqdisc.arrays import Array
+from eqdisc.data import Schema, find_column, read_table
+from eqdisc.data.target import target_values
+from eqdisc.discovery import summary
+from eqdisc.discovery.components import Distilled, lower_order_basis
+from eqdisc.discovery.conclusion import Entry
+from eqdisc.discovery.equation import Equation
+from eqdisc.discovery.text import texts
+from eqdisc.errors import InputError
+from eqdisc.symbolic import serialise
+from eqdisc.symbolic.evaluation import evaluate
+from eqdisc.symbolic.expression import complexity, slots
+from eqdisc.symbolic.printing import to_sympy
+
+if TYPE_CHECKING:
+    from eqdisc.gp import AdditiveGP
+
+# In nats a row. A share of a smaller gain is noise over noise.
+_MIN_GAIN = 1e-3
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Mean negative log-likelihoods on rows that took no part in the fits. `how` says which rows."""
+
+    rows: int
+    how: str
+    constant: float | None
+    gp: float | None
+    equation: float | None
+
+    @property
+    def kept(self) -> float | None:
+        """The equation's gain over a constant, as a share of the GP's."""
+        if self.constant is None or self.gp is None or self.equation is None:
+            return None
+        gain = self.constant - self.gp
+        return (self.constant - self.equation) / gain if gain > _MIN_GAIN else None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Discovery:
+    """A stochastic equation for one column of a table. Printing it shows the equation.
+
+    Attributes:
+        rows: How many rows the constants were fitted to.
+        front: The equations that trade length against fit, simplest first.
+        chosen: The place in `front` of the equation that this result stands for.
+        dispersion: How many rows count as one independent row.
+        distilled: The formulas that were found for the GP's components.
+        gp: The GP, or its saved state, which `model` rebuilds on first use.
+    """
+
+    target: str
+    rows: int
+    schema: Schema
+    front: tuple[Entry, ...]
+    chosen: int = 0
+    held_out: HeldOut | None = None
+    dispersion: float = 1.0
+    distilled: tuple[Distilled, ...] = ()
+    engines: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    gp: Any = field(default=None)
+
+    @property
+    def equation(self) -> Equation:
+        """The chosen equation as trees."""
+        return self.front[self.chosen].equation
+
+    @property
+    def likelihood(self) -> str:
+        return self.equation.likelihood.name
+
+    @cached_property
+    def model(self) -> "AdditiveGP | None":
+        """The fitted GP. A formula from `fit_formula` has none."""
+        if not isinstance(self.gp, dict):
+            return self.gp
+        from eqdisc.gp import AdditiveGP
+
+        return AdditiveGP.from_state(self.gp)
+
+    @cached_property
+    def sobol(self) -> pd.DataFrame:
+        """Each component's share of its latent's variance, largest first."""
+        empty = pd.DataFrame(columns=["parameter", "inputs", "index", "lower", "upper"])
+        return self.model.sobol() if self.model else empty
+
+    @cached_property
+    def equations(self) -> dict[str, Any]:
+        """Each parameter on its own scale, as a SymPy expression in the table's names."""
+        return {name: to_sympy(tree) for name, tree in self.equation.values.items()}
+
+    @cached_property
+    def mean(self) -> Any:
+        """E[target], as a SymPy expression."""
+        return to_sympy(self.equation.mean)
+
+    @cached_property
+    def features(self) -> dict[str, Any]:
+        """The derived inputs that the equation names, in terms of columns."""
+        return {}
+
+    @cached_property
+    def texts(self) -> dict[str, str]:
+        """Each parameter's formula as text, and last that of E[target]."""
+        return texts(self.front[self.chosen], self.target)
+
+    @cached_property
+    def constants(self) -> pd.DataFrame:
+        """The fitted constants from left to right: name, value, standard_error, parameter."""
+        pairs = list(zip(self.equation.likelihood.parameters, self.equation.trees, strict=True))
+        owners = {one.name: parameter.name for parameter, tree in reversed(pairs) for one in slots([tree])[1]}
+        fitted = zip(slots(self.equation.trees)[1], self.front[self.chosen].standard_errors, strict=True)
+        records = [(one.name, one.value, error, owners[one.name]) for one, error in fitted]
+        return pd.DataFrame(records, columns=["name", "value", "standard_error", "parameter"])
+
+    @cached_property
+    def candidates(self) -> pd.DataFrame:
+        """The front of whole equations, simplest first. `choose` turns a row into a result."""
+        return pd.DataFrame(
+            {
+                "equation": "; ".join(f"{k} = {v}" for k, v in list(texts(one, self.target).items())[:-1]),
+                "likelihood": one.equation.likelihood.name,
+                "complexity": sum(map(complexity, one.equation.trees)),
+                "constants": len(one.standard_errors),
+                "held_out_nll": np.nan if one.held_out is None else one.held_out,
+                "weight": one.weight,
+                "chosen": place == self.chosen,
+            }
+            for place, one in enumerate(self.front)
+        )
+
+    def _latents(self, table: Any) -> Array:
+        names = self.equation.inputs
+        matrix = self.schema.encode(table, names)
+        return self.equation.evaluate(dict(zip(names, matrix.T, strict=True)), len(matrix))
+
+    def parameters(self, table: Any) -> pd.DataFrame:
+        """Return each parameter of the likelihood in each row."""
+        return pd.DataFrame(self._values(table), index=read_table(table).index)
+
+    def _values(self, table: Any) -> dict[str, Array]:
+        return self.equation.likelihood.values(self._latents(table))
+
+    def predict(self, table: Any) -> Array:
+        """Return E[target] in each row."""
+        return self.equation.likelihood.mean(self._values(table))
+
+    def log_prob(self, table: Any) -> Array:
+        """Return the log density of each row's target, or NaN where the target is missing."""
+        frame = read_table(table)
+        y = target_values(frame[find_column(frame.columns, self.target)])
+        return np.where(np.isnan(y), np.nan, self.equation.likelihood.log_prob(y, self._latents(frame)))
+
+    def sample(self, table: Any, draws: int | None = None, seed: int | None = None) -> Array:
+        """Return one random target for each row, or with `draws` an array of shape (draws, rows)."""
+        return self.equation.likelihood.sample(self._values(table), np.random.default_rng(seed), draws)
+
+    def quantile(self, table: Any, q: Any) -> Array:
+        """Return each row's quantile q, or for several q an array of shape (quantiles, rows)."""
+        levels = np.asarray(q, dtype=float)
+        if not ((levels >= 0) & (levels <= 1)).all():
+            raise InputError(f"q is {q!r}. Give probabilities from 0 to 1, such as 0.95.")
+        return self.equation.likelihood.quantile(levels[..., None], self._values(table))
+
+    def overlay(self, component: Any, points: Array) -> tuple[str, Array] | None:
+        """Return the formula found for a component of the GP, and values to draw on top of it.
+
+        The formula matches up to parts of lower order, so those are taken from the component.
+        """
+        found = (
+            d for d in self.distilled if (d.parameter, d.inputs) == (component.parameter, component.inputs)
+        )
+        if (distilled := next(found, None)) is None:
+            return None
+        points = np.asarray(points, dtype=float).reshape(-1, len(distilled.inputs))
+        values = evaluate(distilled.formulas[0], dict(zip(distilled.inputs, points.T, strict=True)))
+        (mean, sd), basis, known = component.predict(points), lower_order_basis(points), np.isfinite(values)
+        scale = np.hypot(sd, np.median(sd))[known]
+        weights = np.linalg.lstsq(basis[known] / scale[:, None], (mean - values)[known] / scale, rcond=1e-10)[
+            0
+        ]
+        return str(distilled.formulas[0]), values + basis @ weights
+
+    def summary(self) -> str:
+        """Return the ranked components, the equation and its score, as text."""
+        return summary.summary(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the summary as plain data, ready for JSON."""
+        return summary.to_dict(self)
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a result file, which `eqdisc.load` opens. It holds no training rows."""
+        state = {
+            **{
+                name: getattr(self, name)
+                for name in ("target", "rows", "chosen", "dispersion", "engines", "notes")
+            },
+            "schema": self.schema.to_json(),
+            "front": [one.to_json() for one in self.front],
+            "held_out": self.held_out and asdict(self.held_out),
+            "distilled": [
+                {**vars(d), "formulas": [serialise.to_json(f) for f in d.formulas]} for d in self.distilled
+            ],
+            "gp": self.gp if self.gp is None or isinstance(self.gp, dict) else self.gp.to_state(),
+        }
+        storage.write(path, "table", state)
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Discovery":
+        found = cls(
+            target=str(state["target"]),
+            rows=int(state["rows"]),
+            schema=Schema.from_json(state["schema"]),
+            front=tuple(map(Entry.from_json, state["front"])),
+            chosen=int(state["chosen"]),
+            held_out=state["held_out"] and HeldOut(**state["held_out"]),
+            dispersion=float(state["dispersion"]),
+            distilled=tuple(
+                Distilled(
+                    d["parameter"],
+                    tuple(d["inputs"]),
+                    tuple(map(serialise.from_json, d["formulas"])),
+                    d["engine"],
+                )
+                for d in state["distilled"]
+            ),
+            engines=tuple(state["engines"]),
+            notes=tuple(state["notes"]),
+            gp=state["gp"],
+        )
+        if not set(found.equation.inputs) <= set(found.schema.names):
+            raise ValueError("The equation names an input that the schema lacks.")
+        return found

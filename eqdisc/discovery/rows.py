@@ -1,0 +1,126 @@
+"""The training rows, and how well an equation fits them."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from eqdisc.arrays import Array
+from eqdisc.discovery.equation import Equation, name_constants, untie
+from eqdisc.likelihoods.likelihood import Likelihood
+from eqdisc.symbolic.domain import is_safe, stretch
+from eqdisc.symbolic.evaluation import Columns, jacobian
+from eqdisc.symbolic.expression import Expression, slots, variables
+from eqdisc.symbolic.refit import Objective, Quadratic
+
+# A chunk's temporary arrays fit in the processor's cache.
+_CHUNK = 16_384
+# No density of a float is as high as e to this power. Only rounding, at absurd parameters, gives more.
+_IMPOSSIBLE = 750.0
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Encoded inputs, shape (rows, inputs), and the target."""
+
+    names: tuple[str, ...]
+    matrix: Array
+    y: Array
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    @cached_property
+    def columns(self) -> Columns:
+        return {name: self.matrix[:, index] for index, name in enumerate(self.names)} or {"": self.y}
+
+    def take(self, index: Array | slice) -> "Rows":
+        """Return some of the rows."""
+        matrix = self.matrix[index] if isinstance(index, slice) else self.matrix.T[:, index].copy().T
+        return Rows(self.names, matrix, self.y[index])
+
+    def pick(self, count: int, seed: int = 0) -> Array | slice:
+        """Return the positions of at most `count` random rows."""
+        if len(self) <= count:
+            return slice(None)
+        return np.sort(np.random.default_rng(seed).choice(len(self), count, replace=False))
+
+    def thinned(self, count: int) -> "Rows":
+        """Return at most `count` random rows."""
+        return self if len(self) <= count else self.take(self.pick(count))
+
+    def chunks(self) -> Iterator[tuple[slice, "Rows"]]:
+        """Yield the rows in pieces, each with its place."""
+        for start in range(0, len(self), _CHUNK):
+            yield (part := slice(start, start + _CHUNK)), self.take(part)
+
+    def latents(self, equation: Equation) -> Array:
+        return equation.evaluate(self.columns, len(self))
+
+    def log_prob(self, equation: Equation) -> Array:
+        with np.errstate(all="ignore"):
+            return np.concatenate(
+                [equation.likelihood.log_prob(c.y, c.latents(equation)) for _, c in self.chunks()]
+            )
+
+    def ranges(self, names: Sequence[str]) -> dict[str, tuple[float, float, float]]:
+        """Return the least, median and greatest value of these inputs."""
+        spans = {
+            name: np.quantile(self.columns[name], [0, 0.5, 1], method="lower").tolist() for name in names
+        }
+        return {name: (low, median, high) for name, (low, median, high) in spans.items()}
+
+    @cached_property
+    def _stretched(self) -> dict[str, Array]:
+        return {}
+
+    def is_safe(self, tree: Expression) -> bool:
+        """Tell whether a formula of the inputs is free of poles over these rows and a little beyond."""
+        names = variables(tree)
+        for name in set(names) - set(self._stretched):
+            self._stretched[name] = stretch(self.columns[name])
+        return is_safe(tree, {name: self._stretched[name] for name in names})
+
+    def objective(self, likelihood: Likelihood, dispersion: float = 1.0) -> Objective:
+        """Return the negative log-likelihood over `dispersion`, with its Fisher information."""
+
+        def objective(trees: Sequence[Expression]) -> Quadratic:
+            order = {constant.name: place for place, constant in enumerate(slots(name_constants(trees))[1])}
+            latents = untie(likelihood, trees)
+            places = [np.array([order[one.name] for one in slots([tree])[1]], dtype=int) for tree in latents]
+            loss, gradient, curvature = 0.0, np.zeros(len(order)), np.zeros((len(order), len(order)))
+            for _, chunk in self.chunks():
+                values, slopes = zip(*(jacobian(tree, chunk.columns) for tree in latents), strict=True)
+                f = np.array(values)
+                loss -= likelihood.log_prob(chunk.y, f).sum()
+                if not -_IMPOSSIBLE * len(self) < loss < math.inf:
+                    loss = math.inf
+                    break
+                for own, rows, g, h in zip(places, slopes, *likelihood.score(chunk.y, f), strict=True):
+                    gradient[own] -= rows @ g
+                    rows *= np.sqrt(h)
+                    curvature[np.ix_(own, own)] += rows @ rows.T
+            return Quadratic(loss / dispersion, gradient / dispersion, curvature / dispersion)
+
+        return objective
+
+
+@dataclass(frozen=True, eq=False)
+class Working:
+    """The likelihood near some latents, as least squares: Σ weight · (latent + residual − formula)² / 2.
+
+    Each array has the shape (parameters, rows).
+    """
+
+    latents: Array
+    residuals: Array
+    weights: Array
+
+    @classmethod
+    def at(cls, likelihood: Likelihood, y: Array, latents: Array) -> "Working":
+        gradient, weights = likelihood.score(y, latents)
+        return cls(
+            latents, np.divide(gradient, weights, out=np.zeros_like(weights), where=weights > 0), weights
+        )

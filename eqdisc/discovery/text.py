@@ -1,0 +1,36 @@
+"""An equation as a paper would print it, with as many digits as the data supports."""
+
+import math
+
+from eqdisc.discovery.conclusion import Entry
+from eqdisc.discovery.equation import TREES, name_constants, tie
+from eqdisc.symbolic.expression import Constant, Expression, Variable, slots, substitute
+from eqdisc.symbolic.printing import to_text
+
+_FEWEST_DIGITS, _MOST_DIGITS = 3, 10
+
+
+def significant_digits(value: float, error: float) -> int:
+    """Return the digits that reach one place past the first digit of the error."""
+    if not (value and 0 < error < math.inf):
+        return _FEWEST_DIGITS
+    digits = math.floor(math.log10(abs(value))) - math.floor(math.log10(error)) + 2
+    return min(max(digits, _FEWEST_DIGITS), _MOST_DIGITS)
+
+
+def texts(entry: Entry, target: str) -> dict[str, str]:
+    """Return the formula of each parameter, and of E[target] in terms of the parameters."""
+    likelihood, trees = entry.equation.likelihood, name_constants(entry.equation.trees)
+    errors = dict(zip((one.name for one in slots(trees)[1]), entry.standard_errors, strict=True))
+    taken = entry.equation.inputs
+    # A parameter that shares its name with an input is told apart by the target's.
+    labels = {p.name: f"{p.name}_of_{target}" if p.name in taken else p.name for p in likelihood.parameters}
+    symbols: dict[str, Expression] = {name: Variable(label) for name, label in labels.items()}
+    ties = {tie(name).name: symbol for name, symbol in symbols.items()}
+
+    def digits(constant: Constant) -> int:
+        return significant_digits(constant.value, errors[constant.name])
+
+    values = likelihood.values([substitute(tree, ties) for tree in trees], TREES)
+    mean = likelihood.mean(symbols, TREES)
+    return {name: to_text(tree, digits) for name, tree in values.items()} | {f"E[{target}]": to_text(mean)}
