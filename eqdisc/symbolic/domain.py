@@ -11,6 +11,9 @@ from eqdisc.symbolic.operators import OPERATORS
 
 # New rows often lie a little outside the old ones. This is a share of each input's range.
 MARGIN = 0.03
+_GRID = 1000
+# A divisor that falls below this share of its least value at the rows makes a spike that they cannot show.
+_DEEPEST_DIP = 0.2
 
 
 def stretch(column: Array) -> Array:
@@ -42,13 +45,24 @@ def divisors(expression: Expression) -> Iterator[Expression]:
                 yield base
 
 
+def _clear_of_zero(divisor: Expression, rows: Columns) -> bool:
+    values, names = evaluate(divisor, rows), variables(divisor)
+    values = values * np.sign(values[0])
+    if len(names) == 1 and isinstance(divisor, Apply):
+        # Between sparse rows it could dip to zero and come back.
+        grid = {names[0]: np.linspace(rows[names[0]].min(), rows[names[0]].max(), _GRID)}
+        if not np.abs(evaluate(divisor, grid)).min() > _DEEPEST_DIP * values.min():
+            return False
+    return bool(values.min() > 0)
+
+
 def is_safe(expression: Expression, rows: Columns) -> bool:
     """Tell whether the formula is finite on these rows, and no divisor changes sign between them."""
     if not any(map(_may_fail, walk(expression))):
         return True
-    values = (evaluate(divisor, rows) for divisor in divisors(expression))
-    one_signed = all(value.min() > 0 or value.max() < 0 for value in values)
-    return one_signed and bool(np.isfinite(evaluate(expression, rows)).all())
+    return all(_clear_of_zero(divisor, rows) for divisor in divisors(expression)) and bool(
+        np.isfinite(evaluate(expression, rows)).all()
+    )
 
 
 def _needs(node: Apply) -> set[str]:
