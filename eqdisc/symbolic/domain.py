@@ -14,6 +14,8 @@ MARGIN = 0.03
 _GRID = 1000
 # A divisor that falls below this share of its least value at the rows makes a spike that they cannot show.
 _DEEPEST_DIP = 0.2
+# Below this share of its greatest value, the spike is too narrow even for the grid.
+_SHARPEST_DIP = 1e-5
 
 
 def stretch(column: Array) -> Array:
@@ -51,7 +53,9 @@ def _clear_of_zero(divisor: Expression, rows: Columns) -> bool:
     if len(names) == 1 and isinstance(divisor, Apply):
         # Between sparse rows it could dip to zero and come back.
         grid = {names[0]: np.linspace(rows[names[0]].min(), rows[names[0]].max(), _GRID)}
-        if not np.abs(evaluate(divisor, grid)).min() > _DEEPEST_DIP * values.min():
+        sizes = np.abs(evaluate(divisor, grid))
+        floor = max(_DEEPEST_DIP * values.min(), _SHARPEST_DIP * sizes.max())
+        if 0 < sizes.argmin() < _GRID - 1 and not sizes.min() > floor:
             return False
     return bool(values.min() > 0)
 
