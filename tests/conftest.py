@@ -11,3 +11,34 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("no real data; set EQDISC_DATA to its folder")
     return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def pysr_python(tmp_path_factory):
+    """The Python that runs PySR, if any. It is hidden from all tests but those that use `pysr_engine`."""
+    from eqdisc.symbolic.pysr.environment import chosen_python
+
+    python = chosen_python()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("EQDISC_HOME", str(tmp_path_factory.mktemp("home")))
+        yield python
+
+
+@pytest.fixture(scope="session")
+def pysr_engine(pysr_python):
+    """One real worker for the whole run."""
+    from eqdisc.symbolic.pysr import PySREngine
+
+    if pysr_python is None:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("run `eqdisc setup-pysr` first")
+    with PySREngine(pysr_python) as engine:
+        yield engine
+
+
+@pytest.fixture
+def with_pysr(pysr_engine, monkeypatch):
+    """Make engine="pysr" and "auto" use the shared worker."""
+    kind = type(pysr_engine)
+    monkeypatch.setattr(kind, "missing", classmethod(lambda cls: None))
+    monkeypatch.setattr(kind, "__enter__", lambda self: pysr_engine)
+    monkeypatch.setattr(kind, "__exit__", lambda self, *error: None)

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import shlex
 import signal
 import sys
 from collections.abc import Sequence
@@ -13,12 +14,13 @@ from eqdisc.errors import EqdiscError
 
 # Each has a module here with `add_arguments(parser)` and `run(arguments)`, and a docstring for the help.
 # They import the library inside `run`, so that the help is instant.
-_COMMANDS = ["setup-pysr"]
+_COMMANDS = ["discover", "predict", "score", "export", "setup-pysr"]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
-    arguments = _parser().parse_args(argv)
+    words = sys.argv[1:] if argv is None else list(argv)
+    arguments = _parser().parse_args(words, argparse.Namespace(command_line=shlex.join(["eqdisc", *words])))
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     previous = signal.signal(signal.SIGTERM, _terminate)
     try:

@@ -6,10 +6,13 @@ import math
 import os
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from eqdisc.errors import InputError
 from eqdisc.progress import printable
+
+if TYPE_CHECKING:
+    from eqdisc.discovery import Discovery
 
 RESULT, REPORT = "result.eqdisc", "report.html"
 
@@ -43,6 +46,22 @@ def check_writable(path: Path, force: bool) -> None:
     nearest = next(parent for parent in path.absolute().parents if os.path.lexists(parent))
     if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
         raise InputError(f"Cannot write {path}: {nearest} is not a writable folder. Choose another --out.")
+
+
+def load_equation(path: str) -> "Discovery":
+    """Open a result of `eqdisc discover`."""
+    from eqdisc.discovery import Discovery
+    from eqdisc.loading import load
+
+    if not isinstance(found := load(path), Discovery):
+        raise InputError(f"{path} is not an equation for a table. Give a result of `eqdisc discover`.")
+    return found
+
+
+def write_stdout(text: str) -> None:
+    """Print the content of a file, in UTF-8 whatever the terminal's encoding."""
+    sys.stdout.flush()
+    sys.stdout.buffer.write(text.encode())
 
 
 def say(text: str) -> None:

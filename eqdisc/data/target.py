@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,11 @@ class Labelled:
     notes: tuple[str, ...]
     others: pd.DataFrame
     weights: Array | None
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """Every column but the target."""
+        return pd.concat([self.others, self.inputs], axis=1)
 
     def take(self, rows: Array) -> "Labelled":
         """Return these rows alone, by position or by mask."""

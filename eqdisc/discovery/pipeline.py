@@ -12,10 +12,11 @@ from threadpoolctl import threadpool_limits
 
 from eqdisc.data import Labelled, split_target
 from eqdisc.discovery.components import Searcher
-from eqdisc.discovery.conclusion import conclude, held_out_score
+from eqdisc.discovery.conclusion import conclude, for_use, held_out_score
 from eqdisc.discovery.distil import Settings, constant_equation, distil
 from eqdisc.discovery.result import Discovery, HeldOut
 from eqdisc.discovery.rows import Rows, Working
+from eqdisc.discovery.scores import compare
 from eqdisc.discovery.validation import Split, hold_out, leaks
 from eqdisc.errors import InputError
 from eqdisc.symbolic.engine import Engine, open_engines, search
@@ -25,6 +26,8 @@ log = logging.getLogger(__name__)
 
 # In a smaller table every row is needed, and a fifth of them would score little.
 MIN_ROWS_TO_HOLD_OUT = 100
+# Held-out rows that are enough to compare two CRPS, which is costly.
+_CRPS_ROWS = 2500
 # The budget of an engine such as PySR, for one component and for a whole function.
 _COMPONENT_SECONDS, _WHOLE_SECONDS = 4.0, 15.0
 
@@ -58,6 +61,7 @@ def discover(
     operators: Iterable[str] | None = None,
     max_constants: int = 30,
     validation: str | None = "auto",
+    weights: str | None = "auto",
 ) -> Discovery:
     """Find an equation for the distribution of one column given the others.
 
@@ -71,19 +75,24 @@ def discover(
         max_constants: The most fitted constants in the chosen equation.
         validation: Which rows give the reported scores: "time", "space", "random", a column of groups,
             "auto", or None for no such rows. The final constants use all rows in any case.
+        weights: A column of row weights, or None. "auto" weights the cells of a grid by their areas.
     """
     from eqdisc.gp import AdditiveGP
 
     allowed = choose_operators(operators)
     if not isinstance(max_constants, Integral) or max_constants < 1:
         raise InputError(f"max_constants is {max_constants!r}. Give a whole number, such as 30.")
-    data = split_target(table, target, inputs, exclude)
+    data = split_target(table, target, inputs, exclude, weights)
     split = _split(data, validation, seed)
     train = np.flatnonzero(~split.test) if split else slice(None)
     with open_engines(engine) as engines, threadpool_limits(1, "blas"):
         frame = data.inputs.iloc[train]
         model = AdditiveGP(likelihood=likelihood, max_order=max_order, seed=seed)
-        model.fit(frame, pd.Series(data.y[train], name=data.target))
+        model.fit(
+            frame,
+            pd.Series(data.y[train], name=data.target),
+            None if data.weights is None else data.weights[train],
+        )
         notes = [*data.notes, *model.schema_.notes, *leaks(data)]
         for note in notes:
             log.info(note)
@@ -95,9 +104,13 @@ def discover(
         settings = Settings(max_order, max_constants, any_family=likelihood == "auto")
         found = distil(model, rows, working, searcher(engines, allowed, seed), settings)
         front = conclude(found.front, found.chosen, found.dispersion, test, everything)
-        chosen, held_out = found.front.index(found.chosen), None
+        chosen, held_out, scores = found.front.index(found.chosen), None, None
         if split and test:
-            gp = -float(model.log_prob(data.inputs.iloc[np.flatnonzero(split.test)], test.y).mean())
+            unseen = data.take(split.test)
+            scores = compare(
+                for_use(found.chosen), model.schema_, model, unseen, split.description, _CRPS_ROWS
+            )
+            gp = scores.figures["GP"]["NLL"]
             constant = held_out_score(constant_equation(model.likelihood_, rows).equation, test)
             held_out = HeldOut(len(test), split.description, constant, gp, front[chosen].held_out)
     return Discovery(
@@ -112,4 +125,6 @@ def discover(
         engines=tuple(one.name for one in engines),
         notes=tuple(notes),
         gp=model,
+        scores=scores,
+        units=data.inputs.attrs.get("units", {}).get(data.target, ""),
     )

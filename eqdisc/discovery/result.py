@@ -1,6 +1,7 @@
 """`Discovery`: an equation, its rivals, and the GP that it came from."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -10,16 +11,18 @@ import pandas as pd
 
 from eqdisc import storage
 from eqdisc.arrays import Array
-from eqdisc.data import Schema, find_column, read_table
+from eqdisc.data import Column, Schema, find_column, read_table, split_target
 from eqdisc.data.target import target_values
 from eqdisc.discovery import summary
 from eqdisc.discovery.components import Distilled, lower_order_basis
 from eqdisc.discovery.conclusion import Entry
 from eqdisc.discovery.equation import Equation
+from eqdisc.discovery.predictions import latents, levels, predictions
+from eqdisc.discovery.scores import Scores, compare
 from eqdisc.discovery.text import texts
-from eqdisc.errors import InputError
 from eqdisc.symbolic import serialise
 from eqdisc.symbolic.evaluation import evaluate
+from eqdisc.symbolic.export import export
 from eqdisc.symbolic.expression import complexity, slots
 from eqdisc.symbolic.printing import to_sympy
 
@@ -60,6 +63,8 @@ class Discovery:
         dispersion: How many rows count as one independent row.
         distilled: The formulas that were found for the GP's components.
         gp: The GP, or its saved state, which `model` rebuilds on first use.
+        scores: The equation and the GP on the held-out rows, before the equation's last fit to all rows.
+        units: The target's units, where the table gave them.
     """
 
     target: str
@@ -73,6 +78,8 @@ class Discovery:
     engines: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     gp: Any = field(default=None)
+    scores: Scores | None = None
+    units: str = ""
 
     @property
     def equation(self) -> Equation:
@@ -143,27 +150,53 @@ class Discovery:
             for place, one in enumerate(self.front)
         )
 
+    def column(self, name: str) -> Column:
+        """Return how an input is encoded."""
+        return self.schema.columns[self.schema.names.index(name)]
+
     def _latents(self, table: Any) -> Array:
-        names = self.equation.inputs
-        matrix = self.schema.encode(table, names)
-        return self.equation.evaluate(dict(zip(names, matrix.T, strict=True)), len(matrix))
+        return latents(self, table)[0]
 
     def parameters(self, table: Any) -> pd.DataFrame:
         """Return each parameter of the likelihood in each row."""
-        return pd.DataFrame(self._values(table), index=read_table(table).index)
+        return pd.DataFrame(
+            self._values(table), index=table.index if isinstance(table, pd.DataFrame) else None
+        )
 
     def _values(self, table: Any) -> dict[str, Array]:
         return self.equation.likelihood.values(self._latents(table))
 
-    def predict(self, table: Any) -> Array:
-        """Return E[target] in each row."""
+    def predict(self, table: Any) -> Any:
+        """Return E[target] in each row: an array, or for an xarray Dataset a DataArray on its grid."""
+        if hasattr(table, "data_vars"):
+            return self.predictions(table)[f"predicted_{self.target}"].rename(self.target)
         return self.equation.likelihood.mean(self._values(table))
+
+    def predictions(self, table: Any, quantiles: Sequence[float] = (), keep: Sequence[str] = ()) -> Any:
+        """Return the mean, the parameters, any quantiles, and which rows lie outside the training range.
+
+        Gridded data gives an xarray Dataset on its grid, and any other table a DataFrame. `keep` names
+        columns to copy over.
+        """
+        return predictions(self, table, quantiles, keep)
 
     def log_prob(self, table: Any) -> Array:
         """Return the log density of each row's target, or NaN where the target is missing."""
-        frame = read_table(table)
+        frame = read_table(table, [self.target])
         y = target_values(frame[find_column(frame.columns, self.target)])
         return np.where(np.isnan(y), np.nan, self.equation.likelihood.log_prob(y, self._latents(frame)))
+
+    def score(self, table: Any, weights: str | None = "auto") -> Scores:
+        """Score the equation and the GP on a table that has the target. `weights` is as in `discover`."""
+        data = split_target(table, self.target, weights=weights)
+        self.equation.likelihood.check(data.y, data.target)
+        return compare(self.equation, self.schema, self.model, data, f"{len(data.y):,} test rows")
+
+    def export(self, language: str) -> str:
+        """Return the equation as "fortran", "c", "python" or "latex" source."""
+        from eqdisc.discovery.exporting import scheme_of
+
+        return export(scheme_of(self.front[self.chosen], self.schema, self.target), language)
 
     def sample(self, table: Any, draws: int | None = None, seed: int | None = None) -> Array:
         """Return one random target for each row, or with `draws` an array of shape (draws, rows)."""
@@ -171,10 +204,7 @@ class Discovery:
 
     def quantile(self, table: Any, q: Any) -> Array:
         """Return each row's quantile q, or for several q an array of shape (quantiles, rows)."""
-        levels = np.asarray(q, dtype=float)
-        if not ((levels >= 0) & (levels <= 1)).all():
-            raise InputError(f"q is {q!r}. Give probabilities from 0 to 1, such as 0.95.")
-        return self.equation.likelihood.quantile(levels[..., None], self._values(table))
+        return self.equation.likelihood.quantile(levels(q)[..., None], self._values(table))
 
     def overlay(self, component: Any, points: Array) -> tuple[str, Array] | None:
         """Return the formula found for a component of the GP, and values to draw on top of it.
@@ -213,6 +243,8 @@ class Discovery:
                 name: getattr(self, name)
                 for name in ("target", "rows", "chosen", "dispersion", "engines", "notes")
             },
+            "units": self.units,
+            "scores": self.scores and self.scores.to_state(),
             "schema": self.schema.to_json(),
             "front": [one.to_json() for one in self.front],
             "held_out": self.held_out and asdict(self.held_out),
@@ -245,6 +277,8 @@ class Discovery:
             engines=tuple(state["engines"]),
             notes=tuple(state["notes"]),
             gp=state["gp"],
+            scores=state["scores"] and Scores(**state["scores"]),
+            units=str(state["units"]),
         )
         if not set(found.equation.inputs) <= set(found.schema.names):
             raise ValueError("The equation names an input that the schema lacks.")

@@ -1,6 +1,7 @@
 """An equation as a paper would print it, with as many digits as the data supports."""
 
 import math
+from collections.abc import Callable
 
 from eqdisc.discovery.conclusion import Entry
 from eqdisc.discovery.equation import TREES, name_constants, tie
@@ -18,19 +19,26 @@ def significant_digits(value: float, error: float) -> int:
     return min(max(digits, _FEWEST_DIGITS), _MOST_DIGITS)
 
 
+def constant_digits(entry: Entry) -> Callable[[Constant], int]:
+    """Return the digits to print for each constant of the entry's `formulas`."""
+    names = (one.name for one in slots(name_constants(entry.equation.trees))[1])
+    errors = dict(zip(names, entry.standard_errors, strict=True))
+    return lambda constant: significant_digits(constant.value, errors[constant.name])
+
+
 def texts(entry: Entry, target: str) -> dict[str, str]:
+    """Return the `formulas` as text."""
+    digits = constant_digits(entry)
+    return {name: to_text(tree, digits) for name, tree in formulas(entry, target).items()}
+
+
+def formulas(entry: Entry, target: str) -> dict[str, Expression]:
     """Return the formula of each parameter, and of E[target] in terms of the parameters."""
     likelihood, trees = entry.equation.likelihood, name_constants(entry.equation.trees)
-    errors = dict(zip((one.name for one in slots(trees)[1]), entry.standard_errors, strict=True))
     taken = entry.equation.inputs
     # A parameter that shares its name with an input is told apart by the target's.
     labels = {p.name: f"{p.name}_of_{target}" if p.name in taken else p.name for p in likelihood.parameters}
     symbols: dict[str, Expression] = {name: Variable(label) for name, label in labels.items()}
     ties = {tie(name).name: symbol for name, symbol in symbols.items()}
-
-    def digits(constant: Constant) -> int:
-        return significant_digits(constant.value, errors[constant.name])
-
     values = likelihood.values([substitute(tree, ties) for tree in trees], TREES)
-    mean = likelihood.mean(symbols, TREES)
-    return {name: to_text(tree, digits) for name, tree in values.items()} | {f"E[{target}]": to_text(mean)}
+    return values | {f"E[{target}]": likelihood.mean(symbols, TREES)}

@@ -1,13 +1,13 @@
 """Hold out rows honestly, and flag what would flatter a score or spoil a prediction."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from eqdisc.arrays import Array
-from eqdisc.data import Column, Labelled, find_column
+from eqdisc.data import Labelled, find_column
 from eqdisc.data.coordinates import places, time_column, time_order
 from eqdisc.data.names import listed
 from eqdisc.errors import InputError
@@ -37,7 +37,7 @@ def hold_out(data: Labelled, by: str = "auto", seed: int = 0) -> Split:
         by: "time" takes the last times, "space" whole tiles of latitude and longitude, "random" single
             rows, and a column's name whole groups. "auto" takes the first of the three that the table allows.
     """
-    table, rng = pd.concat([data.others, data.inputs], axis=1), np.random.default_rng(seed)
+    table, rng = data.table, np.random.default_rng(seed)
     if by in ("auto", "time") and (name := time_column(table)) is not None:
         order = time_order(table[name])
         if order.max() + 1 >= (MIN_BLOCKS if by == "auto" else 2):
@@ -127,12 +127,12 @@ def _determines(column: pd.Series, ranks: Array) -> bool:
     return bool((np.bincount(bins, ranks) ** 2 / np.maximum(counts, 1)).sum() > LEAK_SHARE * (ranks @ ranks))
 
 
-def outside_range(columns: Sequence[Column], matrix: Array) -> tuple[Array, str | None]:
-    """Mark the rows of an encoded matrix that lie outside the training range, and say so in a sentence."""
+def outside_range(ranges: Mapping[str, Sequence[float]], matrix: Array) -> tuple[Array, str | None]:
+    """Mark the rows that lie outside each input's (least, …, greatest), and say so in a sentence."""
     outside, names = np.zeros(len(matrix), bool), []
-    for column, values in zip(columns, matrix.T, strict=True):
-        if len(values) and (values.min() < column.lower or values.max() > column.upper):
-            outside |= (values < column.lower) | (values > column.upper)
-            names.append(column.name)
+    for (name, (low, *_, high)), values in zip(ranges.items(), matrix.T, strict=True):
+        if len(values) and (values.min() < low or values.max() > high):
+            outside |= (values < low) | (values > high)
+            names.append(name)
     sentence = f"{outside.sum():,} of {len(matrix):,} rows lie outside the training range of {listed(names)}."
     return outside, sentence if names else None

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from eqdisc.data import Schema, split_target
+from eqdisc.data import split_target
 from eqdisc.discovery.validation import hold_out, leaks, outside_range
 from eqdisc.errors import InputError
 
@@ -58,7 +58,6 @@ def test_copies_and_thresholds_of_the_target_are_flagged_and_causes_are_not(tabl
 
 
 def test_rows_outside_the_training_range_are_marked():
-    schema = Schema.learn({"a": [0, 1, 2], "b": [5, 3, 4]})
-    outside, sentence = outside_range(schema.columns, schema.encode({"a": [1, 3, 2], "b": [4, 4, 3]}))
+    outside, sentence = outside_range({"a": (0, 2), "b": (3, 5)}, np.array([[1, 4], [3, 4], [2, 3]]))
     assert list(outside) == [False, True, False]
     assert sentence == "1 of 3 rows lie outside the training range of 'a'."

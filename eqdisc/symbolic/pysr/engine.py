@@ -1,6 +1,7 @@
 """PySR as a search engine."""
 
 import logging
+import math
 from pathlib import Path
 from typing import Any, Self
 
@@ -8,12 +9,13 @@ import numpy as np
 
 from eqdisc import progress
 from eqdisc.errors import EngineError
+from eqdisc.symbolic.algebra import form
 from eqdisc.symbolic.engine import Candidate, Engine, SearchTarget, ranked
 from eqdisc.symbolic.evaluation import evaluate
-from eqdisc.symbolic.expression import Constant, Expression, Variable, add, is_call, operands, variables
+from eqdisc.symbolic.expression import Constant, Expression, Variable
 from eqdisc.symbolic.operators import OPERATORS
-from eqdisc.symbolic.printing import split_sign
 from eqdisc.symbolic.pysr.environment import chosen_python, launch
+from eqdisc.symbolic.pysr.finishing import finished
 from eqdisc.symbolic.pysr.reading import read_formula
 from eqdisc.symbolic.pysr.worker import Worker
 
@@ -21,13 +23,20 @@ log = logging.getLogger(__name__)
 
 # The budget is counted in evaluations, so that a seed gives the same result on a busy machine. This many
 # take about a second on one core.
-EVALUATIONS_PER_SECOND = 25_000
+EVALUATIONS_PER_SECOND = 40_000
+# One run from a fresh start takes at most this much of the budget.
+RUN_SECONDS = 1.5
+# The search ends once two runs agree on a formula that is this close; a true one's misfit is about 1.
+CLOSE = 3.0
+# Raw observations have no known noise to stop at, so a run stops only at this relative error.
+NOISY_STOP = 1e-4
 # The clock ends a search only when the machine is this many times slower than that.
 SLOWEST = 4
 # Julia compiles the search for each new set of operators, which no budget should count.
 COMPILE_SECONDS = 240.0
-# Evolution is slow to find an offset as large as this many standard deviations, as in kelvins or pascals.
-FAR_FROM_ZERO = 8.0
+# An input is centred when its mean is this many standard deviations from zero. Centring suits steps and
+# bumps and spoils power laws, so runs take turns.
+FAR_FROM_ZERO = (8.0, 1.0)
 
 _BINARY = {"/": "/", "pow": "^"}
 _UNARY = {
@@ -61,18 +70,33 @@ class PySREngine(Engine):
             self._worker.close()
 
     def search(self, target: SearchTarget) -> list[Candidate]:
-        inputs = _standardised(target)
-        request = _request(target, inputs)
+        """Evolve from several fresh starts, since one population soon settles on one idea."""
+        found: dict[str, Candidate] = {}
+        winners: list[str] = []
+        seeds = np.random.SeedSequence(target.seed).generate_state(math.ceil(target.seconds / RUN_SECONDS))
+        for run, seed in enumerate(seeds):
+            inputs = _standardised(target, FAR_FROM_ZERO[run % len(FAR_FROM_ZERO)])
+            front = self._evolve(_request(target, inputs, int(seed)))
+            trees = (read_formula(text, inputs) for text in front)
+            candidates = ranked(target.candidate(tree, self.name) for tree in finished(trees, target))
+            for candidate in candidates:
+                key = form(candidate.expression)
+                found[key] = min(found.get(key, candidate), candidate, key=lambda one: one.cost)
+            winners += [form(candidate.expression) for candidate in candidates[:1]]
+            best = min(found.values(), key=lambda one: one.cost, default=None)
+            if best and (target.noisy or best.misfit < CLOSE) and winners.count(form(best.expression)) > 1:
+                break
+        return ranked(found.values())
+
+    def _evolve(self, request: dict[str, Any]) -> list[str]:
         try:
-            front = self._ask(request)
+            return self._ask(request)
         except EngineError as error:
             if not self._warm:
                 raise
             log.warning(f"{error} Starting it again.")
             self._start()
-            front = self._ask(request)
-        shapes = [shape for text in front if (shape := read_formula(text, inputs)) and variables(shape)]
-        return ranked(target.candidate(_with_amplitudes(shape, target), self.name) for shape in shapes)
+            return self._ask(request)
 
     def _start(self) -> None:
         if self._python is None:
@@ -80,7 +104,7 @@ class PySREngine(Engine):
         self._worker, self._warm = Worker(*launch(self._python)), False
         x = np.linspace(1, 2, 20)
         practice = SearchTarget(("x", "z"), np.c_[x, x**2], np.sin(9 * x), x / 100, seconds=0.1)
-        self._worker.send(_request(practice, _standardised(practice)))
+        self._worker.send(_request(practice, _standardised(practice, math.inf), seed=0))
 
     def _ask(self, request: dict[str, Any]) -> list[str]:
         if self._worker is None or not self._worker.running:
@@ -93,44 +117,29 @@ class PySREngine(Engine):
         return self._worker.receive(request["seconds"] + COMPILE_SECONDS)
 
 
-def _standardised(target: SearchTarget) -> dict[str, Expression]:
+def _standardised(target: SearchTarget, far: float) -> dict[str, Expression]:
     """What PySR knows as x0, x1, …: the inputs on the scale of its random constants, whatever their units."""
     inputs: dict[str, Expression] = {}
     for j, (name, column) in enumerate(target.columns.items()):
         centre, spread = float(column.mean()), float(column.std()) or 1.0
-        moved = Variable(name) + Constant(-centre) if abs(centre) > FAR_FROM_ZERO * spread else Variable(name)
+        moved = Variable(name) + Constant(-centre) if abs(centre) > far * spread else Variable(name)
         inputs[f"x{j}"] = Constant(1 / spread) * moved
     return inputs
 
 
-def _request(target: SearchTarget, inputs: dict[str, Expression]) -> dict[str, Any]:
+def _request(target: SearchTarget, inputs: dict[str, Expression], seed: int) -> dict[str, Any]:
     allowed = OPERATORS - _ONLY_WHEN_CHOSEN if target.operators == OPERATORS else target.operators
+    seconds, y = float(min(target.seconds, RUN_SECONDS)), target.whiten(target.values)
+    if target.noisy:
+        y = y / (NOISY_STOP * (np.sqrt(np.mean(y**2)) or 1.0))
     return {
         "X": np.column_stack([evaluate(tree, target.columns) for tree in inputs.values()]).tolist(),
-        "y": target.whiten(target.values).tolist(),
+        "y": y.tolist(),
         "weights": (target.sd.min() / target.sd).tolist(),
         "free": target.free_directions.T.tolist(),
         "binary": ["+", "-", "*", *(theirs for ours, theirs in _BINARY.items() if ours in allowed)],
         "unary": ["square", *(theirs for ours, theirs in _UNARY.items() if ours in allowed)],
-        "evaluations": round(EVALUATIONS_PER_SECOND * target.seconds),
-        "seconds": SLOWEST * float(target.seconds),
-        "seed": int(target.seed) % 2**32,
+        "evaluations": math.ceil(EVALUATIONS_PER_SECOND * seconds),
+        "seconds": SLOWEST * seconds,
+        "seed": seed,
     }
-
-
-def _with_amplitudes(formula: Expression, target: SearchTarget) -> Expression:
-    """Put back the factor of each term, which the objective solves for."""
-    terms = [term for term in _terms(formula) if variables(term) or target.modulo is None]
-    with np.errstate(all="ignore"):
-        shapes = target.whiten(np.array([evaluate(term, target.columns) for term in terms]))
-        sizes = np.linalg.norm(shapes, axis=1) + np.finfo(float).tiny
-    if not np.isfinite(sizes).all():
-        return formula
-    amplitudes = np.linalg.lstsq(shapes.T / sizes, target.whiten(target.values), rcond=1e-6)[0] / sizes
-    return add(*(Constant(float(a)) * term for a, term in zip(amplitudes, terms, strict=True)))
-
-
-def _terms(formula: Expression) -> list[Expression]:
-    """The terms of a sum, without their signs, and with those of a subtracted sum."""
-    unsigned = [split_sign(term)[1] for term in operands(formula, "add")]
-    return [part for term in unsigned for part in (_terms(term) if is_call(term, "add") else [term])]

@@ -52,5 +52,6 @@ function log_misfit(tree, dataset::Dataset{T,L}, options)::L where {T,L}
     return log1p(max(unexplained, 0.0) / dataset.n)
 end
 
-# Stop within the uncertainty. A long formula gets there by brute force, so it must get closer.
-good_enough(loss, complexity) = loss < log1p(complexity <= 10 ? 1.5 : 0.5)
+# A run stops at a formula that is within the uncertainty and too short to improve on. Longer ones get there
+# by brute force long before the true form turns up.
+good_enough(loss, complexity) = complexity <= 3 && loss < log1p(1.5)

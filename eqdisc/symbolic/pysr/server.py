@@ -15,10 +15,11 @@ import numpy as np
 # Searches are many and short, so populations are few and small, and constants are optimised to the end.
 SETTINGS = {
     "niterations": 100_000,
-    "populations": 6,
+    "populations": 8,
     "population_size": 25,
     "maxsize": 18,
-    "optimize_probability": 0.2,
+    "optimize_probability": 0.25,
+    "parsimony": 0.01,
     "optimizer_iterations": 25,
     "optimizer_nrestarts": 1,
     "loss_function": "log_misfit",
@@ -33,20 +34,26 @@ SETTINGS = {
     "verbosity": 0,
     "update": False,
 }
-CYCLES = 100
+CYCLES = 60
 # Nesting these gives formulas that no one could read.
 UNNESTED = ("sin", "cos", "exp", "log", "tanh", "relu", "sqrt", "atan", "abs")
+# The square of each of these is a roundabout spelling of something shorter.
+NEVER_SQUARED = ("sin", "cos", "exp", "sqrt", "square")
 
 
 def arguments(version: str, request: dict[str, Any]) -> dict[str, Any]:
     """The arguments of PySRRegressor, in the spelling of that version."""
     unnested = [name for name in UNNESTED if name in request["unary"]]
+    nesting = {outer: dict.fromkeys(unnested, 0) for outer in unnested}
+    nesting["square"] = {name: 0 for name in NEVER_SQUARED if name in request["unary"]}
+    if "^" in request["binary"]:
+        nesting["^"] = dict.fromkeys([*request["unary"], "^"], 0)
     chosen = {
         **SETTINGS,
         "binary_operators": request["binary"],
         "unary_operators": request["unary"],
         "constraints": {"^": (-1, 1)} if "^" in request["binary"] else {},
-        "nested_constraints": {outer: dict.fromkeys(unnested, 0) for outer in unnested} or None,
+        "nested_constraints": nesting,
         "max_evals": request["evaluations"],
         "timeout_in_seconds": request["seconds"],
         "random_state": request["seed"],

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from eqdisc import progress, storage
+from eqdisc import progress
 from eqdisc.errors import EngineError, InputError
 from eqdisc.symbolic.engine import SearchTarget
 from eqdisc.symbolic.pysr.engine import PySREngine
@@ -61,7 +61,13 @@ def _adopt(python: Path) -> Path:
         found = engine.search(SearchTarget(("x",), x[:, None], 3 * x**2, np.full(50, 0.01)))
     if not found or found[0].misfit > 2:
         raise EngineError("PySR started, but did not find x². Try `eqdisc setup-pysr --method conda`.")
-    storage.write_text(record(), f"{python}\n")
+    try:
+        home().mkdir(parents=True, exist_ok=True)
+        record().write_text(f"{python}\n", encoding="utf-8")
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {record()}: {error.strerror}. Set EQDISC_HOME to another folder."
+        ) from error
     return python
 
 

@@ -1,0 +1,72 @@
+"""Find a stochastic equation for one column of a table."""
+
+import argparse
+import logging
+
+from eqdisc import progress
+from eqdisc.cli.output import REPORT, RESULT, add_result_arguments, result_folder, say, say_json
+
+log = logging.getLogger(__name__)
+
+# Options that go to `eqdisc.discover` as they are. Those left out keep the library's defaults.
+_PASSED = (
+    "inputs",
+    "exclude",
+    "likelihood",
+    "max_order",
+    "max_constants",
+    "engine",
+    "operators",
+    "validation",
+    "weights",
+    "seed",
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("files", nargs="+", metavar="FILE", help="CSV, TSV, Parquet, Excel, NetCDF or Zarr")
+    add("--target", required=True, metavar="NAME", help="the column to explain")
+    add("--input", dest="inputs", action="append", metavar="NAME", help="use only these; repeat for more")
+    add("--exclude", action="append", metavar="NAME", help="leave out a column or a profile; repeat for more")
+    add("--likelihood", metavar="NAME", help="such as gaussian, beta or bernoulli-gamma (default: auto)")
+    add("--max-order", type=int, metavar="N", help="the most inputs in one component (default: 2)")
+    add("--max-constants", type=int, metavar="N", help="the most fitted constants (default: 30)")
+    add("--engine", metavar="NAME", help="builtin, pysr, or auto for all that are set up (default)")
+    add("--operator", dest="operators", action="append", metavar="NAME", help="allow only these, such as exp")
+    add(
+        "--validation",
+        metavar="HOW",
+        help="hold out by time, space, random, a column, or none (default: auto)",
+    )
+    add("--weights", metavar="NAME", help="column of row weights, or none (default: a grid's cell areas)")
+    add("--test", action="append", metavar="FILE", help="also score the result on this file")
+    add("--seed", type=int, metavar="N", help="for all random choices (default: 0)")
+    add_result_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    folder = result_folder(arguments)
+
+    from eqdisc.data import split_target
+    from eqdisc.discovery.pipeline import discover
+
+    options = {name: value for name in _PASSED if (value := getattr(arguments, name)) is not None}
+    options |= {name: None for name in ("validation", "weights") if options.get(name) == "none"}
+    if arguments.test:
+        # A mistake in this file should show before the fit.
+        split_target(arguments.test, arguments.target)
+    found = discover(arguments.files, arguments.target, **options)
+    found.save(folder / RESULT)
+    log.info(f"Saved {folder / RESULT}.")
+    scores = found.score(arguments.test) if arguments.test else None
+    with progress.step("Writing the report"):
+        from eqdisc.report.tables import write_report
+
+        write_report(found, folder / REPORT, scores, arguments.command_line)
+    log.info(f"Saved {folder / REPORT}.")
+    if arguments.json:
+        files = {"result": folder / RESULT, "report": folder / REPORT}
+        say_json({**found.to_dict(), "test": scores and scores.figures, "files": files})
+    else:
+        say(f"\n{found.summary()}" + (f"\n\n{scores}" if scores else ""))

@@ -1,0 +1,39 @@
+"""Apply a saved equation to a table or a grid."""
+
+import argparse
+from pathlib import Path
+
+from eqdisc.cli.output import check_writable, load_equation, write_stdout
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("result", metavar="RESULT", help="a result.eqdisc, or its folder")
+    add("files", nargs="+", metavar="FILE", help="the rows to predict; only the equation's inputs are needed")
+    add(
+        "--quantile",
+        type=float,
+        action="append",
+        default=[],
+        metavar="Q",
+        help="add a quantile, such as 0.95",
+    )
+    add("--keep", action="append", default=[], metavar="NAME", help="copy this column into the output")
+    add("--out", type=Path, metavar="FILE", help=".csv, .tsv, .parquet or .nc (default: CSV on stdout)")
+    add("--force", action="store_true", help="replace a file that is already there")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if arguments.out:
+        check_writable(arguments.out, arguments.force)
+
+    from eqdisc import storage
+    from eqdisc.data.writing import to_csv, write_table
+
+    found = load_equation(arguments.result)
+    predictions = found.predictions(arguments.files, arguments.quantile, arguments.keep)
+    if arguments.out:
+        with storage.replacing(arguments.out) as scratch:
+            write_table(predictions, scratch)
+    else:
+        write_stdout(to_csv(predictions))

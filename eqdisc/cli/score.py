@@ -1,0 +1,19 @@
+"""Score a saved equation and its GP on a table that has the target."""
+
+import argparse
+
+from eqdisc.cli.output import load_equation, say, say_json
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("result", metavar="RESULT", help="a result.eqdisc, or its folder")
+    parser.add_argument("files", nargs="+", metavar="FILE", help="the rows to score on")
+    parser.add_argument("--json", action="store_true", help="print the scores as JSON")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    scores = load_equation(arguments.result).score(arguments.files)
+    if arguments.json:
+        say_json({"rows": scores.rows, **scores.figures})
+    else:
+        say(str(scores))

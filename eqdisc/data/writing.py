@@ -1,0 +1,50 @@
+"""Write a table or a grid in the format that a file's name asks for."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from pandas.io.common import get_handle
+
+from eqdisc.errors import InputError
+from eqdisc.progress import printable
+
+# A spreadsheet runs a cell of text that starts with one of these, unless a quote comes first.
+_FORMULA_START = r"^(\s*[=+\-@])"
+
+
+def to_csv(table: Any, separator: str = ",") -> str:
+    """Return a DataFrame or a Dataset as delimited text that is safe in a spreadsheet and in a terminal."""
+    frame = _as_rows(table)
+    texts = {name: _defused(cells) for name, cells in frame.items() if cells.dtype.kind == "O"}
+    header = list(_defused(frame.columns.to_series()))
+    return pd.DataFrame(dict(frame.items()) | texts).to_csv(sep=separator, index=False, header=header)
+
+
+def write_table(table: Any, path: Path) -> None:
+    """Write a DataFrame or a Dataset as CSV or TSV, which may be gzipped, as Parquet or as NetCDF."""
+    ending = Path(path.name.lower().removesuffix(".gz")).suffix
+    if ending in (".csv", ".tsv", ".txt"):
+        with get_handle(path, "w", encoding="utf-8", compression="infer") as opened:
+            opened.handle.write(to_csv(table, "\t" if ending == ".tsv" else ","))
+    elif path.suffix.lower() == ".parquet":
+        _as_rows(table).to_parquet(path, index=False)
+    elif path.suffix.lower() == ".nc":
+        grid = table.rename_axis("row").to_xarray() if isinstance(table, pd.DataFrame) else table
+        try:
+            grid.to_netcdf(path, engine="netcdf4")
+        except (RuntimeError, ValueError) as error:
+            raise InputError(f"NetCDF cannot hold these columns: {error}. Write .csv or .parquet.") from error
+    else:
+        raise InputError(f"Cannot write a {path.suffix!r} file. End the name in .csv, .tsv, .parquet or .nc.")
+
+
+def _as_rows(table: Any) -> pd.DataFrame:
+    if isinstance(table, pd.DataFrame):
+        return table
+    return table.to_dataframe(next(iter(table.data_vars.values())).dims).reset_index()
+
+
+def _defused(cells: pd.Series) -> pd.Series:
+    text = cells.astype("string").map(printable, na_action="ignore").astype("string")
+    return text.str.replace(_FORMULA_START, r"'\1", regex=True)

@@ -1,0 +1,46 @@
+"""Describe an equation in the plain terms that the exports take."""
+
+import re
+
+from eqdisc.data import Schema
+from eqdisc.discovery.conclusion import Entry
+from eqdisc.discovery.equation import TREES
+from eqdisc.discovery.text import constant_digits
+from eqdisc.symbolic.export.scheme import Input, Scheme
+from eqdisc.symbolic.expression import Expression, Variable
+
+
+def scheme_of(entry: Entry, schema: Schema, target: str) -> Scheme:
+    equation, likelihood = entry.equation, entry.equation.likelihood
+    symbols: dict[str, Expression] = {p.name: Variable(p.name) for p in likelihood.parameters}
+    masses = {
+        atom.value: 1 - symbols[atom.parameter] if atom.complement else symbols[atom.parameter]
+        for atom in likelihood.atoms
+    }
+    return Scheme(
+        target=target,
+        family=likelihood.name,
+        inputs=_inputs(schema, equation.inputs),
+        latents=dict(zip(symbols, equation.latents, strict=True)),
+        values=likelihood.values(list(symbols.values()), TREES),
+        mean=likelihood.mean(symbols, TREES),
+        density=re.sub(r"(?<=.)(?=[A-Z])", "_", type(likelihood.density).__name__).lower(),
+        masses=masses,
+        ranges={name: equation.ranges[name] for name in equation.inputs},
+        digits=constant_digits(entry),
+    )
+
+
+def _inputs(schema: Schema, used: tuple[str, ...]) -> tuple[Input, ...]:
+    """The table's columns behind the inputs that are used, in the table's order."""
+    markers = {c.source: c.name for c in schema.columns if c.marks_gaps and c.name in used}
+    plain = {c.source: c for c in schema.columns if not c.marks_gaps and c.name in used}
+    return tuple(
+        Input(
+            name, column.units, column.categories, column.fill if column.had_gaps else None, markers.get(name)
+        )
+        if (column := plain.get(name))
+        else Input(name, marker=markers[name])
+        for name in schema.sources
+        if name in plain or name in markers
+    )

@@ -1,0 +1,78 @@
+"""A predictive distribution for each row."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy import special
+
+from eqdisc.arrays import Array
+from eqdisc.data import Labelled, Schema
+from eqdisc.likelihoods import Likelihood
+
+if TYPE_CHECKING:
+    from eqdisc.discovery.equation import Equation
+    from eqdisc.gp import AdditiveGP
+
+# Members at even levels give the CRPS to about 0.1%.
+MEMBERS = 64
+# Draws of the latents that stand for their uncertainty in a cdf.
+_DRAWS = 16
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """A likelihood whose latents, shape (parameters, rows), are normal with this mean and sd.
+
+    An equation's have no sd. `expected` is E[y], and `log_prob` is the log density of the observed y.
+    """
+
+    likelihood: Likelihood
+    latents: Array
+    sd: Array | None
+    expected: Array
+    log_prob: Array
+
+    @classmethod
+    def of_equation(cls, equation: "Equation", schema: Schema, data: Labelled) -> "Forecast":
+        matrix, likelihood = schema.encode(data.table, equation.inputs), equation.likelihood
+        latents = equation.evaluate(dict(zip(equation.inputs, matrix.T, strict=True)), len(matrix))
+        expected = likelihood.mean(likelihood.values(latents))
+        return cls(likelihood, latents, None, expected, likelihood.log_prob(data.y, latents))
+
+    @classmethod
+    def of_gp(cls, model: "AdditiveGP", data: Labelled) -> "Forecast":
+        mean, variance = model.predict_f(data.table)
+        log_prob = model.log_prob(data.table, data.y)
+        return cls(model.likelihood_, mean.T, np.sqrt(variance.T), model.predict(data.table), log_prob)
+
+    def cdf(self, y: Array) -> Array:
+        """Return P(Y ≤ y) in each row."""
+        draws = self._draws(_DRAWS, slice(None)) if self.sd is not None else [self.latents]
+        return np.mean([self.likelihood.cdf(y, self.likelihood.values(f)) for f in draws], axis=0)
+
+    def members(self, rows: slice) -> Array:
+        """Return an ordered ensemble, shape (members, rows), that stands for the distribution."""
+        levels = (np.arange(MEMBERS) + 0.5) / MEMBERS
+        pairs = zip(levels, self._draws(MEMBERS, rows), strict=True)
+        return np.sort([self.likelihood.quantile(q, self.likelihood.values(f)) for q, f in pairs], axis=0)
+
+    def sample(self, rng: np.random.Generator) -> Array:
+        """Return one draw for each row."""
+        noise = 0 if self.sd is None else self.sd * rng.standard_normal(self.sd.shape)
+        return self.likelihood.sample(self.likelihood.values(self.latents + noise), rng)
+
+    def _draws(self, count: int, rows: slice) -> list[Array]:
+        """Latents on a lattice, so that few of them cover each latent evenly and no two move together."""
+        if self.sd is None:
+            return [self.latents[:, rows]] * count
+        steps = np.array([27, 19, 7, 13, 23])[: len(self.latents), None]
+        normals = special.ndtri((steps * np.arange(count) % count + 0.5) / count)
+        normals /= normals.std(axis=1, keepdims=True)
+        return [self.latents[:, rows] + self.sd[:, rows] * z[:, None] for z in normals.T]
+
+
+def crps(members: Array, y: Array) -> Array:
+    """Return E|X − y| − E|X − X′| / 2 for each row, given ordered members, shape (members, rows)."""
+    levels = (np.arange(len(members))[:, None] + 0.5) / len(members)
+    return 2 * np.mean(((members > y) - levels) * (members - y), axis=0)

@@ -1,0 +1,51 @@
+"""Everything that an export needs to know about an equation."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from eqdisc.symbolic.export.typeset import Digits
+from eqdisc.symbolic.expression import Expression
+
+
+@dataclass(frozen=True)
+class Input:
+    """A column that the caller passes in.
+
+    Attributes:
+        categories: The labels of its codes 0, 1, …, if it is a category.
+        fill: What a gap is replaced by, if training saw gaps.
+        marker: The name of the input that is 1 in a gap, if the equation uses one.
+    """
+
+    name: str
+    units: str = ""
+    categories: tuple[str, ...] | None = None
+    fill: float | None = None
+    marker: str | None = None
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """A stochastic equation, as plain formulas.
+
+    Attributes:
+        family: The likelihood's name.
+        latents: Each parameter's formula on its link's scale, in the inputs.
+        values: Each parameter on its own scale, in variables that stand for the latents and have their names.
+        mean: E[y], in the parameters.
+        density: The name of the distribution apart from its point masses, such as "gamma". Its parameters
+            are the last ones.
+        masses: The probability of each point mass, by its value, in the parameters.
+        ranges: The least, median and greatest training value of each variable in `latents`.
+    """
+
+    target: str
+    family: str
+    inputs: tuple[Input, ...]
+    latents: Mapping[str, Expression]
+    values: Mapping[str, Expression]
+    mean: Expression
+    density: str
+    masses: Mapping[float, Expression]
+    ranges: Mapping[str, tuple[float, float, float]]
+    digits: Digits | None = None
