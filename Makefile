@@ -29,7 +29,7 @@ bench: pysr
 	$(BIN)/python -m benchmarks $(ARGS) $(if $(DATA),--data $(DATA))
 
 lock: $(UV)
-	$(UV) pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \
+	$(UV) pip compile --quiet --python-version 3.11 --extra dev --no-header --no-annotate \
 		pyproject.toml --output-file requirements.lock
 
 # Only CI fails without PySR. Elsewhere the builtin engine does the job.

@@ -27,6 +27,7 @@ def scheme_of(entry: Entry, schema: Schema, target: str) -> Scheme:
         density=re.sub(r"(?<=.)(?=[A-Z])", "_", type(likelihood.density).__name__).lower(),
         masses=masses,
         ranges={name: equation.ranges[name] for name in equation.inputs},
+        integrals=(),
         digits=constant_digits(entry),
     )
 

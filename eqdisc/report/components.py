@@ -74,12 +74,15 @@ def plot_component(found: "Discovery", component: "Component", ax: "Axes | None"
             _curve(ax, grids[along], line[0], line[1], line[2], discrete[along], (f"C{k}",) * 2, (name, None))
     else:
         _surface(ax, grids, mean, formula, any(discrete), effect)
+        if not any(discrete):
+            _veil(ax, grids, mean, sd)
         _name_axis(ax, "x", columns[0], grids[0], discrete[0])
         _name_axis(ax, "y", columns[1], grids[1], discrete[1])
         return ax
     _name_axis(ax, "x", columns[along], grids[along], discrete[along])
     ax.set_ylabel(effect)
-    ax.legend()
+    if formula is not None or len(grids) > 1:
+        ax.legend()
     return ax
 
 
@@ -152,6 +155,13 @@ def _surface(
         if formula is not None:
             ax.contour(*grids, formula.T, levels, colors="black", linewidths=0.7, linestyles="dashed")
     ax.figure.colorbar(shading, ax=ax, label=effect)
+
+
+def _veil(ax: "Axes", grids: list[Array], mean: Array, sd: Array) -> None:
+    """Pale the map where the effect cannot be told from 0, as it cannot far from the data."""
+    doubt = _Z95 * sd - np.abs(mean)
+    if doubt.max() > 0:
+        ax.contourf(*grids, doubt.T, [0, doubt.max()], colors="white", alpha=0.7, zorder=3)
 
 
 def _tick(column: Column, value: float) -> str:

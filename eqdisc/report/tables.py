@@ -5,20 +5,28 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
+import pandas as pd
 from markupsafe import Markup
 
-from eqdisc.discovery.text import constant_digits, formulas
+from eqdisc.discovery.text import constant_digits, formulas, significant_digits
 from eqdisc.report import page
 from eqdisc.report.calibration import plot_bias, plot_front, plot_pit, plot_reliability
 from eqdisc.report.components import latent_name, plot_component, plot_sobol
+from eqdisc.symbolic.expression import Expression
 
 if TYPE_CHECKING:
     from eqdisc.discovery import Discovery
     from eqdisc.discovery.scores import Scores
     from eqdisc.gp.components import Component
 
-# Each plot takes about a tenth of a second, and no one reads more than these for one parameter.
-_MAX_PLOTS = 12
+# The largest components of each parameter are drawn even if they got no formula.
+_ALWAYS_DRAWN = 6
+_HOW_TO_READ = (
+    "Each panel shows one component of the GP with its 95% band, above ticks that show where the data lies. "
+    "The dashed formula was found for that component alone, before all terms were refitted together, and is "
+    "matched up to terms in fewer inputs. On a map its contours should follow the edges of the colours, and "
+    "the colours are pale where the band includes 0."
+)
 _PANEL = (3.6, 2.7)
 
 
@@ -76,39 +84,36 @@ def _components(found: "Discovery") -> Iterator[Markup]:
         page.figure(partial(plot_sobol, found, name), caption.format(latent_name(found, name)), _PANEL)
         for name in groups
     )
-    yield page.section("What matters", page.grid(rankings))
-    blocks = [
-        page.paragraph(
-            "Each panel shows one component of the GP, with its 95% band. The dashed formula was found for "
-            "that component alone, before all terms were refitted together, and is matched up to terms in "
-            "fewer inputs. On a map its contours should follow the edges of the colours. Grey ticks show "
-            "where the data lies."
-        )
-    ]
+    note = "An index includes what a component shares with correlated ones, so one that offsets them is negative."
+    negative = [page.paragraph(note)] if (found.sobol["lower"] < -0.001).any() else []
+    yield page.section("What matters", page.grid(rankings), *negative)
+    blocks = [page.paragraph(_HOW_TO_READ)]
+    found_for = {(one.parameter, one.inputs): one.formulas[0] for one in found.distilled}
     for name, group in groups.items():
-        blocks += [page.heading(name), page.grid(_panel(found, one) for one in group[:_MAX_PLOTS])]
-        if rest := group[_MAX_PLOTS:]:
-            blocks.append(page.paragraph(f"{len(rest)} smaller components are not drawn."))
+        shown = [one for i, one in enumerate(group) if i < _ALWAYS_DRAWN or (name, one.inputs) in found_for]
+        panels = [_panel(found, one, found_for.get((name, one.inputs))) for one in shown]
+        blocks += [page.heading(name), page.grid(panels)]
+        if rest := [" × ".join(one.inputs) for one in group if one not in shown]:
+            blocks.append(page.paragraph(f"Not drawn, and given no formula: {', '.join(rest)}."))
     yield page.section("Components", *blocks)
 
 
-def _panel(found: "Discovery", component: "Component") -> Markup:
-    caption = Markup.escape(f"{' × '.join(component.inputs)}: Sobol index {component.index:.3f}.")
+def _panel(found: "Discovery", component: "Component", formula: Expression | None) -> Markup:
+    caption = f"Sobol index {component.index:.3f}.".replace("-", "−")
     if len(component.inputs) > 2:
-        caption += f" {', '.join(component.inputs[2:])} held at the upper quartile."
-    for one in found.distilled:
-        if (one.parameter, one.inputs) == (component.parameter, component.inputs):
-            caption += page.equation(None, one.formulas[0])
+        caption += f" With {', '.join(component.inputs[2:])} at the upper quartile."
+    if formula is not None:
+        caption += f" Formula: {formula}"
     return page.figure(partial(plot_component, found, component), caption, _PANEL)
 
 
 def _constants(found: "Discovery") -> Markup:
-    table = found.constants[["parameter", "value", "standard_error"]]
-    return page.section(
-        "Constants",
-        page.paragraph("In the order in which they stand in the equation."),
-        page.table(table.rename(columns={"standard_error": "standard error"})),
-    )
+    rows = [
+        (name, f"{value:.{significant_digits(value, error)}g}", f"{error:.2g}")
+        for name, value, error in found.constants[["parameter", "value", "standard_error"]].to_numpy()
+    ]
+    table = pd.DataFrame(rows, columns=["parameter", "value", "standard error"]).replace("-", "−", regex=True)
+    return page.section("Constants", page.paragraph("In the order of the equation."), page.table(table))
 
 
 def _rivals(found: "Discovery") -> Markup:

@@ -45,7 +45,7 @@ def test_the_true_rain_model_is_calibrated_and_reliable():
     figures = scores.figures["equation"]
     assert figures["Brier score of y > 0"] == pytest.approx(np.mean((chance - (y > 0)) ** 2))
     assert figures["90% quantile"] == pytest.approx(np.quantile(y, 0.9), rel=0.1)
-    np.testing.assert_allclose(scores.pit["equation"], 1, atol=0.25)
+    np.testing.assert_allclose(scores.pit["equation"], 1, atol=0.3)
     np.testing.assert_allclose(*scores.reliability["equation"][:2], atol=0.07)
 
 

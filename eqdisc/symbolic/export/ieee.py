@@ -10,6 +10,10 @@ def exp(x: float) -> float:
     return math.inf if x > 709.782712893384 else math.exp(x)
 
 
+def floor(x: float) -> float:
+    return x // 1.0
+
+
 def log(x: float) -> float:
     return math.log(x) if x > 0 else -math.inf if x == 0 else math.nan
 

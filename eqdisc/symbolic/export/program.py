@@ -5,15 +5,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
+from itertools import chain
 
 from eqdisc.symbolic.domain import divisors
 from eqdisc.symbolic.evaluation import evaluate
 from eqdisc.symbolic.export.identifiers import Identifiers, remark
+from eqdisc.symbolic.export.integrals import integral_source
 from eqdisc.symbolic.export.scheme import Input, Scheme
-from eqdisc.symbolic.export.spelling import spell, spell_sum
+from eqdisc.symbolic.export.spelling import function, spell, spell_sum
 from eqdisc.symbolic.export.translation import Routine
 
-MATH = ("atan", "erfc", "floor", "isfinite", "lgamma", "log1p", "tanh")
+MATH = ("atan", "erfc", "isfinite", "lgamma", "log1p", "tanh")
 _ENTRIES = ("parameters", "mean", "sample")
 
 
@@ -42,7 +44,7 @@ def program(scheme: Scheme) -> Program:
         if name in called:
             called |= _calls([library[name]])
     routines = [Routine(node, public=False) for name, node in library.items() if name in called]
-    routines += [Routine(node, public=node.name.startswith(f"{writer.name}_")) for node in own]
+    routines += [Routine(node, public=node.name != "formulas") for node in own]
     return Program(writer.name, writer.preface(), routines, called & {*MATH, *functions("ieee")})
 
 
@@ -62,6 +64,9 @@ class _Writer:
         markers = [one.marker for one in scheme.inputs if one.marker]
         self.variables = {n: self._names.fresh(n) for n in [*(one.name for one in scheme.inputs), *markers]}
         self.arguments = [self.variables[one.name] for one in scheme.inputs]
+        self.integrals = {
+            one.name: self._names.fresh(f"{self.name[:16]}_{one.name}") for one in scheme.integrals
+        }
         self.outputs = ", ".join(self.parameters.values()) + ","
 
     def preface(self) -> list[str]:
@@ -81,10 +86,15 @@ class _Writer:
         if one.name in self.scheme.ranges:
             low, _, high = self.scheme.ranges[one.name]
             line += f", {low:.6g} to {high:.6g} {remark(one.units)}".rstrip()
+        if one.name in self.integrals:
+            line += f"; get it from {self.integrals[one.name]}()"
         return [line + ("" if one.fill is None else "; pass NaN for a gap")]
 
     def source(self) -> str:
-        return "\n".join([*self._formulas(), *self._parameters(), *self._mean(), *self._sample()])
+        integrals = (integral_source(self.integrals[one.name], one) for one in self.scheme.integrals)
+        return "\n".join(
+            [*chain(*integrals), *self._formulas(), *self._parameters(), *self._mean(), *self._sample()]
+        )
 
     def _formulas(self) -> list[str]:
         scheme, names = self.scheme, self.variables
@@ -97,7 +107,7 @@ class _Writer:
             side = 1.0 if evaluate(divisor, medians) > 0 else -1.0  # type: ignore[arg-type]
             faults.append(f"not ({spell(side * divisor, names)} > 0.0)")
         body += ["defined = 1.0", *(f"if {fault}: defined = 0.0" for fault in faults)]
-        return _function(
+        return function(
             "formulas",
             [names[name] for name in scheme.ranges],
             "Each parameter on its link's scale; defined is 0 outside a formula's domain or past a pole.",
@@ -132,14 +142,14 @@ class _Writer:
             "The parameters. Where a formula is undefined, the inputs are moved into their training ranges."
         )
         body.append(f"return {self.outputs}")
-        return _function(f"{self.name}_parameters", self.arguments, comment, body, len(scheme.latents))
+        return function(f"{self.name}_parameters", self.arguments, comment, body, len(scheme.latents))
 
     def _start(self) -> str:
         return f"{self.outputs} = {self.name}_parameters({', '.join(self.arguments)})"
 
     def _mean(self) -> list[str]:
         body = [self._start(), f"return {spell(self.scheme.mean, self.parameters, bounded=True)}"]
-        return _function(f"{self.name}_mean", self.arguments, "The expected value.", body)
+        return function(f"{self.name}_mean", self.arguments, "The expected value.", body)
 
     def _sample(self) -> list[str]:
         masses = {value: spell(mass, self.parameters) for value, mass in self.scheme.masses.items()}
@@ -156,10 +166,4 @@ class _Writer:
         inner = ", ".join(list(self.parameters.values())[len(masses) :])
         body += [f"return {self.scheme.density}_quantile(clip(uniform, 1e-100, 0.9999999999999999), {inner})"]
         comment = "One draw, given the caller's uniform number in [0, 1]. It is the quantile at that level."
-        return _function(f"{self.name}_sample", ["uniform", *self.arguments], comment, body)
-
-
-def _function(name: str, arguments: list[str], comment: str, body: list[str], outputs: int = 0) -> list[str]:
-    result = f"tuple[{', '.join(['float'] * outputs)}]" if outputs else "float"
-    declared = ", ".join(one if ":" in one else f"{one}: float" for one in arguments)
-    return [f"def {name}({declared}) -> {result}:", f'    """{comment}"""', *("    " + line for line in body)]
+        return function(f"{self.name}_sample", ["uniform", *self.arguments], comment, body)

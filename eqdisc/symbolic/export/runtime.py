@@ -7,9 +7,9 @@ Each quantile is Newton's method on the logarithm of a tail, in a variable whose
 it converges from any start.
 """
 
-from math import erfc, floor, lgamma, log1p
+from math import erfc, lgamma, log1p
 
-from eqdisc.symbolic.export.ieee import exp, log, sqrt
+from eqdisc.symbolic.export.ieee import exp, floor, log, sqrt
 
 
 def clip(x: float, low: float, high: float) -> float:

@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from eqdisc.symbolic.export.typeset import Digits
-from eqdisc.symbolic.expression import Expression
+from eqdisc.symbolic.expression import Expression, Variable
+
+PRESSURE = Variable("p")
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,23 @@ class Input:
     categories: tuple[str, ...] | None = None
     fill: float | None = None
     marker: str | None = None
+
+
+@dataclass(frozen=True)
+class Integral:
+    """An input derived from a profile x: Σ factor · Σ w x Δp / Σ w Δp, summed over its layers and the levels.
+
+    Attributes:
+        layers: Each layer's factor, and its weight w as a formula of PRESSURE, in hPa.
+        masked: Whether levels below the surface pressure are left out.
+        least_weight: The floor of w, so that a layer under the ground still has a mean.
+    """
+
+    name: str
+    profile: str
+    layers: tuple[tuple[float, Expression], ...]
+    masked: bool
+    least_weight: float
 
 
 @dataclass(frozen=True)
@@ -48,4 +67,5 @@ class Scheme:
     density: str
     masses: Mapping[float, Expression]
     ranges: Mapping[str, tuple[float, float, float]]
-    digits: Digits | None = None
+    integrals: tuple[Integral, ...]
+    digits: Digits

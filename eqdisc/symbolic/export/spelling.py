@@ -45,3 +45,10 @@ def spell_sum(variable: str, expression: Expression, names: Mapping[str, str]) -
         f"{variable} = {variable} {'-' if minus else '+'} {spell(term, names)}"
         for minus, term in map(split_sign, others)
     ]
+
+
+def function(name: str, arguments: list[str], comment: str, body: list[str], outputs: int = 0) -> list[str]:
+    """Define a function of floats. It returns a tuple of `outputs` floats, or else one."""
+    result = f"tuple[{', '.join(['float'] * outputs)}]" if outputs else "float"
+    declared = ", ".join(one if ":" in one else f"{one}: float" for one in arguments)
+    return [f"def {name}({declared}) -> {result}:", f'    """{comment}"""', *("    " + line for line in body)]

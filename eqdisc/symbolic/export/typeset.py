@@ -4,6 +4,7 @@ import html
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 
 from eqdisc.progress import printable
 from eqdisc.symbolic.expression import (
@@ -39,6 +40,7 @@ class Notation:
     minus: str
     space: str
     times: str
+    dot: str
     row: str
     round: str
     square: str
@@ -62,6 +64,7 @@ LATEX = Notation(
     minus="-",
     space=r"\,",
     times=r" \times ",
+    dot=r" \cdot ",
     row="%s",
     round=r"\left(%s\right)",
     square=r"\left[%s\right]",
@@ -79,8 +82,9 @@ MATHML = Notation(
     minus="−",
     space='<mspace width="0.2em"/>',
     times="<mo>×</mo>",
+    dot='<mo lspace="0.15em" rspace="0.15em">⋅</mo>',
     row="<mrow>%s</mrow>",
-    round="<mrow><mo>(</mo>%s<mo>)</mo></mrow>",
+    round='<mrow><mo lspace="0" rspace="0">(</mo>%s<mo lspace="0" rspace="0">)</mo></mrow>',
     square="<mrow><mo>[</mo>%s<mo>]</mo></mrow>",
     bars="<mrow><mo>|</mo>%s<mo>|</mo></mrow>",
     fraction="<mfrac><mrow>%s</mrow><mrow>%s</mrow></mfrac>",
@@ -125,10 +129,11 @@ class Typesetter:
         return self.marks.fraction % (top or self.marks.number % 1, bottom)
 
     def _factors(self, factors: list[Expression]) -> str:
-        text = ""
-        for factor in factors:
-            joint = self.marks.times if isinstance(factor, Number | Constant) else self.marks.space
-            text += (joint if text else "") + self._factor(factor)
+        marks, text = self.marks, "".join(map(self._factor, factors[:1]))
+        for before, factor in pairwise(factors):
+            # Names are words, so a space alone would not show where one ends.
+            joint = marks.space if isinstance(before, Number | Constant) else marks.dot
+            text += (marks.times if isinstance(factor, Number | Constant) else joint) + self._factor(factor)
         return text
 
     def _factor(self, node: Expression) -> str:

@@ -1,0 +1,30 @@
+"""A vertical integral as Python source, on whatever levels the caller has."""
+
+from eqdisc.symbolic.export.identifiers import remark
+from eqdisc.symbolic.export.scheme import PRESSURE, Integral
+from eqdisc.symbolic.export.spelling import function, spell
+
+
+def integral_source(name: str, integral: Integral) -> list[str]:
+    """A function of the levels' pressures, the profile and, if levels are masked, the surface pressure."""
+    layers = list(enumerate(integral.layers, start=1))
+    step = []
+    for i, (_, weight) in layers:
+        step += [
+            f"weight = max({spell(weight, {PRESSURE.name: 'hpa[k]'})}, {integral.least_weight!r}) * thickness",
+            f"mass_{i} = mass_{i} + weight",
+            f"total_{i} = total_{i} + weight * profile[k]",
+        ]
+    if integral.masked:
+        step = ["if hpa[k] <= max(surface_hpa, min(hpa[0], hpa[len(hpa) - 1])):", *("    " + s for s in step)]
+    thickness = [
+        "thickness = 1e-30",
+        "if k > 0: thickness = thickness + abs(hpa[k] - hpa[k - 1]) / 2.0",
+        "if k < len(hpa) - 1: thickness = thickness + abs(hpa[k + 1] - hpa[k]) / 2.0",
+    ]
+    body = [f"{part}_{i} = 0.0" for i, _ in layers for part in ("mass", "total")]
+    body += ["for k in range(len(hpa)):", *("    " + line for line in thickness + step)]
+    body += ["return " + " + ".join(f"{float(factor)!r} * total_{i} / mass_{i}" for i, (factor, _) in layers)]
+    arguments = ["hpa: list[float]", "profile: list[float]", *["surface_hpa"] * integral.masked]
+    comment = f"This input, from '{remark(integral.profile)}' on levels whose pressures rise or fall."
+    return function(name, arguments, comment, body)
