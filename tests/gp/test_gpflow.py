@@ -52,9 +52,10 @@ def test_our_solver_reaches_the_optimum_of_gpflows_natural_gradient(name):
     svgp.q_sqrt.assign(np.tile(0.02 * np.eye(len(optimum)), (optimum.shape[1], 1, 1)))
     loss = svgp.training_loss_closure((model.encode(X), y[:, None]), compile=False)
     assert -loss().numpy() < model.elbo(X, y) - 10
-    rate = tf.Variable(0.0, dtype=tf.float64)
+    rate = tf.Variable(0.1, dtype=tf.float64)
+    optimiser = gpflow.optimizers.NaturalGradient(rate)
     step = tf.function(
-        lambda: gpflow.optimizers.NaturalGradient(rate).minimize(loss, [(svgp.q_mu, svgp.q_sqrt)]),
+        lambda: optimiser.minimize(loss, [(svgp.q_mu, svgp.q_sqrt)]),
         autograph=False,
     )
     for value in [*np.geomspace(0.02, 0.5, 20), *[0.5] * 50]:
