@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from eqdisc.arrays import Array
 from eqdisc.data.cells import as_labels, as_numbers, holds_dates, holds_numbers
 from eqdisc.data.names import find_column, listed
 from eqdisc.data.tables import read_table
+from eqdisc.data.vertical import VerticalInput
 from eqdisc.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -40,6 +42,7 @@ class Column:
         had_gaps: Whether training saw gaps here.
         lower, upper: The range of its values in training.
         units: Its units, where the table gave them.
+        vertical: For an input that is derived from a profile, how.
     """
 
     name: str
@@ -50,6 +53,7 @@ class Column:
     lower: float = -np.inf
     upper: float = np.inf
     units: str = ""
+    vertical: VerticalInput | None = None
 
     @property
     def marks_gaps(self) -> bool:
@@ -85,11 +89,13 @@ class Schema:
         columns: One for each column of the encoded matrix. There may be none.
         notes: What was filled or set aside, in sentences.
         sources: All the training table's columns, in order. They name the columns of a bare array.
+        levels: The columns of profiles, which enter only through derived inputs.
     """
 
     columns: tuple[Column, ...]
     notes: tuple[str, ...]
     sources: tuple[str, ...]
+    levels: tuple[Column, ...] = ()
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -150,39 +156,56 @@ class Schema:
                     "Pass the same columns in the same order, or a DataFrame."
                 )
             frame = frame.set_axis(self.sources, axis=1)
-        by_name = dict(zip(self.names, self.columns, strict=True))
-        wanted = self.columns if names is None else [by_name[name] for name in names]
+        wanted = self.columns if names is None else [self[name] for name in names]
         # A missing 'T' must not be taken from a 't' that training knew as another column.
         strangers = frame.columns.difference(self.sources, sort=False)
-        matrix = np.empty((len(frame), len(wanted)), order="F")
-        for j, column in enumerate(wanted):
+
+        def read(column: Column) -> Array:
             source = column.source if column.source in frame else _respelled(strangers, column.source)
             if column.units and _unit_key(units.get(source, column.units)) != _unit_key(column.units):
                 log.warning(
                     f"{source!r} is in {units[source]!r} here, but was in {column.units!r} in training."
                 )
-            matrix[:, j] = column.encode(frame[source])
+            return column.encode(frame[source])
+
+        @lru_cache(maxsize=1)
+        def read_all(sources: tuple[str, ...]) -> Array:
+            return np.array([read(self[name]) for name in sources]).T
+
+        matrix = np.empty((len(frame), len(wanted)), order="F")
+        for j, column in enumerate(wanted):
+            derived = column.vertical
+            matrix[:, j] = derived.evaluate(read_all(derived.profile.sources)) if derived else read(column)
         return matrix
+
+    def __getitem__(self, name: str) -> Column:
+        return self._by_name[name]
+
+    @cached_property
+    def _by_name(self) -> dict[str, Column]:
+        return {column.name: column for column in (*self.columns, *self.levels)}
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 
     @classmethod
     def from_json(cls, state: dict[str, Any]) -> "Schema":
-        columns = tuple(
-            Column(
-                str(saved["name"]),
-                str(saved["source"]),
-                None if saved["categories"] is None else tuple(saved["categories"]),
-                float(saved["fill"]),
-                bool(saved["had_gaps"]),
-                float(saved.get("lower", -np.inf)),
-                float(saved.get("upper", np.inf)),
-                str(saved.get("units", "")),
-            )
-            for saved in state["columns"]
-        )
-        return cls(columns, tuple(state["notes"]), tuple(state["sources"]))
+        columns, levels = (tuple(map(_column_from_json, state[key])) for key in ("columns", "levels"))
+        return cls(columns, tuple(state["notes"]), tuple(state["sources"]), levels)
+
+
+def _column_from_json(saved: dict[str, Any]) -> Column:
+    return Column(
+        str(saved["name"]),
+        str(saved["source"]),
+        None if saved["categories"] is None else tuple(saved["categories"]),
+        float(saved["fill"]),
+        bool(saved["had_gaps"]),
+        float(saved["lower"]),
+        float(saved["upper"]),
+        str(saved["units"]),
+        saved["vertical"] and VerticalInput.from_json(saved["vertical"]),
+    )
 
 
 def _without_attrs(frame: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, str]]:

@@ -1,7 +1,8 @@
 """The additive GP as a scikit-learn estimator."""
 
 import logging
-from numbers import Integral
+from dataclasses import asdict, fields
+from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -12,14 +13,13 @@ from threadpoolctl import threadpool_limits
 
 from eqdisc.arrays import Array
 from eqdisc.data import Schema, as_numbers, read_table
+from eqdisc.data.profiles import Request, find_profiles, without_levels
 from eqdisc.errors import InputError
 from eqdisc.gp import state
-from eqdisc.gp.axis import Axis
+from eqdisc.gp.comparison import Standing
 from eqdisc.gp.components import Component
+from eqdisc.gp.job import Job
 from eqdisc.gp.posterior import Posterior, axes_of
-from eqdisc.gp.rows import Rows
-from eqdisc.gp.sobol import decompose
-from eqdisc.gp.training import train
 from eqdisc.likelihoods import Likelihood, candidates, for_target
 
 if TYPE_CHECKING:
@@ -31,8 +31,6 @@ log = logging.getLogger(__name__)
 MIN_ROWS = 6
 # A component of higher order could be neither drawn nor read.
 MAX_ORDER = 10
-# Rows that stand for the inputs' joint distribution in the Sobol indices.
-_SOBOL_ROWS = 20_000
 
 
 class AdditiveGP(RegressorMixin, BaseEstimator):
@@ -41,7 +39,10 @@ class AdditiveGP(RegressorMixin, BaseEstimator):
     Args:
         likelihood: A family's name, or "auto" to choose one.
         max_order: The most inputs that one component may have.
+        profiles: Which columns are profiles: "auto", their names, {name: {column: pressure}}, or None.
         seed: For subsamples of the rows and for posterior draws.
+        surface_pressure: The column below which levels are masked, "auto" to go by its name, or None.
+        resolution: The step to which y was rounded. Scores are then the log probabilities of intervals.
 
     Attributes:
         likelihood_: The family in use.
@@ -52,37 +53,66 @@ class AdditiveGP(RegressorMixin, BaseEstimator):
     schema_: Schema
     posterior_: Posterior
     components_: list[Component]
+    standings_: list[Standing]
 
-    def __init__(self, likelihood: str = "auto", max_order: int = 2, seed: int = 0) -> None:
+    def __init__(
+        self,
+        likelihood: str = "auto",
+        max_order: int = 2,
+        profiles: Request = "auto",
+        seed: int = 0,
+        surface_pressure: str | None = "auto",
+        resolution: float | None = None,
+    ) -> None:
         self.likelihood = likelihood
         self.max_order = max_order
+        self.profiles = profiles
         self.seed = seed
+        self.surface_pressure = surface_pressure
+        self.resolution = resolution
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn the components, their hyperparameters and the posterior. Weights are relative."""
-        if not isinstance(self.max_order, Integral) or not 1 <= self.max_order <= MAX_ORDER:
-            raise InputError(f"max_order is {self.max_order!r}. Give a whole number from 1 to {MAX_ORDER}.")
         frame, target = read_table(X), str(getattr(y, "name", None) or "y")
         y, weights = _per_row(y, len(frame), target), _weights(sample_weight, len(frame))
         if not weights.all():
             frame, y, weights = frame[weights > 0], y[weights > 0], weights[weights > 0]
-        _check_target(y, target)
-        likelihood = for_target(candidates(y)[0] if self.likelihood == "auto" else self.likelihood, y, target)
-        if self.likelihood == "auto":
-            log.info(f"Likelihood: {likelihood.name}, which suits the values of {target!r}.")
-        schema, rng = Schema.learn(frame), np.random.default_rng(self.seed)
+        families = self._families(y, target)
+        schema = Schema.learn(frame)
+        profiles = find_profiles(schema, self.profiles, self.surface_pressure)
+        job = Job(frame, y, weights / weights.mean(), self.max_order, np.random.default_rng(self.seed))
         # The matrices are small, and a second BLAS thread stalls whenever its core is busy.
         with threadpool_limits(1, "blas"):
-            matrix = schema.encode(frame)
-            axes = [
-                Axis.learn(j, matrix[:, j], c.categories is not None) for j, c in enumerate(schema.columns)
-            ]
-            rows = Rows.place(axes, matrix, y, weights / weights.mean())
-            del matrix
-            self.schema_ = schema
-            self.posterior_ = Posterior(likelihood, train(rows, likelihood, self.max_order, rng))
-            self.components_ = self._decompose(rows, rng)
+            fitted = job.run(without_levels(schema, profiles), profiles, families)
+        self.schema_, self.posterior_, self.components_, self.standings_ = fitted
+        if self.likelihood == "auto":
+            reason = (
+                f"chosen among {len(families)} by held-out score"
+                if self.standings_
+                else f"which suits the values of {target!r}"
+            )
+            log.info(f"Likelihood: {self.likelihood_.name}, {reason}.")
         return self
+
+    def _families(self, y: Array, target: str) -> list[Likelihood]:
+        """Check the settings and the target, and return the likelihoods to try."""
+        if not isinstance(self.max_order, Integral) or not 1 <= self.max_order <= MAX_ORDER:
+            raise InputError(f"max_order is {self.max_order!r}. Give a whole number from 1 to {MAX_ORDER}.")
+        if not isinstance(self.seed, Integral | None) or (self.seed or 0) < 0:
+            raise InputError(f"seed is {self.seed!r}. Give a whole number ≥ 0.")
+        if len(y) < MIN_ROWS:
+            raise InputError(f"There are too few rows to fit: {len(y)}. Give at least {MIN_ROWS}.")
+        if y.min() == y.max():
+            raise InputError(
+                f"{target!r} is {y[0]:g} in every row, so there is nothing to explain. Check the column."
+            )
+        step = self.resolution
+        if step is not None and not (isinstance(step, Real) and 0 < step <= np.ptp(y)):
+            raise InputError(
+                f"resolution is {step!r}. Give the step to which {target!r} was rounded, such as 0.1."
+            )
+        names = candidates(y) if self.likelihood == "auto" else [self.likelihood]
+        return [for_target(name, y, target).rounded(step) for name in names]
 
     @property
     def likelihood_(self) -> Likelihood:
@@ -141,6 +171,11 @@ class AdditiveGP(RegressorMixin, BaseEstimator):
         )
         return table.assign(shared=table["index"] - table["own"])
 
+    def comparison(self) -> pd.DataFrame:
+        """Return the likelihoods that "auto" tried, with their mean held-out NLL, best first."""
+        check_is_fitted(self)
+        return pd.DataFrame(map(asdict, self.standings_), columns=[field.name for field in fields(Standing)])
+
     def to_gpflow(self) -> "gpflow.models.SVGP":
         """Return the same model as a GPflow SVGP. It takes inputs as `encode` gives them."""
         check_is_fitted(self)
@@ -151,13 +186,19 @@ class AdditiveGP(RegressorMixin, BaseEstimator):
     def to_state(self) -> state.State:
         """Return everything that `from_state` needs, as numbers, text and arrays."""
         fitted = state.to_state(self.posterior_, self.components_)
-        return {"settings": self.get_params(), "schema": self.schema_.to_json(), **fitted}
+        return {
+            "settings": self.get_params(),
+            "schema": self.schema_.to_json(),
+            "standings": [asdict(one) for one in self.standings_],
+            **fitted,
+        }
 
     @classmethod
     def from_state(cls, saved: state.State) -> Self:
         model = cls(**saved["settings"])
         model.schema_ = Schema.from_json(saved["schema"])
         model.posterior_, model.components_ = state.from_state(saved)
+        model.standings_ = [Standing(**one) for one in saved["standings"]]
         return model
 
     def _columns(self, X: Any) -> Array:
@@ -169,15 +210,6 @@ class AdditiveGP(RegressorMixin, BaseEstimator):
         matrix = np.zeros((len(used), len(names)), order="F")
         matrix[:, [names.index(name) for name in self.inputs_]] = used
         return matrix
-
-    def _decompose(self, rows: Rows, rng: np.random.Generator) -> list[Component]:
-        points, names = rows.sample(_SOBOL_ROWS, rng).points(), self.schema_.names
-        components = [
-            Component(parameter.name, tuple(names[i] for i in part.terms[0].inputs), share, latent, part)
-            for parameter, latent in zip(self.likelihood_.parameters, self.posterior_.latents, strict=True)
-            for part, share in decompose(latent, points, len(rows), rng)
-        ]
-        return sorted(components, key=lambda component: -component.index)
 
 
 def _per_row(values: Any, rows: int, name: str) -> Array:
@@ -196,12 +228,3 @@ def _weights(sample_weight: Any, rows: int) -> Array:
     if (weights < 0).any():
         raise InputError("sample_weight has negative values. Give weights ≥ 0.")
     return weights
-
-
-def _check_target(y: Array, target: str) -> None:
-    if len(y) < MIN_ROWS:
-        raise InputError(f"There are too few rows to fit: {len(y)}. Give at least {MIN_ROWS}.")
-    if y.min() == y.max():
-        raise InputError(
-            f"{target!r} is {y[0]:g} in every row, so there is nothing to explain. Check the column."
-        )

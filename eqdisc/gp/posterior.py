@@ -58,7 +58,7 @@ class Posterior:
             for chunk in chunks(len(rows)):
                 own = factor.latents, rows[chunk]
                 grid = Quadrature(mean[own], variance[own], full_order(len(factor.density.parameters)))
-                logs = factor.density.log_prob(outcome[chunk], *grid.latents)
+                logs = factor.log_prob(outcome[chunk], *grid.latents)
                 total[rows[chunk]] += grid.log_average(logs) if predictive else grid.average(logs)
         return np.where(self.likelihood.supports(y), total, -np.inf)
 

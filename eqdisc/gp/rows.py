@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from eqdisc.gp.terms import Points
 
 # Large enough to hide Python's overhead, small enough for a chunk's arrays to stay in the cache.
 _CHUNK = 4096
+# Distances computed in the search for neighbours, and the rows searched, which leaves 200 to ask about.
+_NEIGHBOUR_BUDGET, _MAX_NEIGHBOUR_POOL = 20_000_000, 100_000
 
 
 def chunks(count: int) -> Iterator[slice]:
@@ -42,7 +45,29 @@ class Rows:
 
     def sample(self, count: int, rng: np.random.Generator) -> "Rows":
         """Return that many rows at random, or all of them."""
-        return self if count >= len(self) else self[np.sort(rng.choice(len(self), count, replace=False))]
+        return self if count >= len(self) else self[np.sort(self.shuffled(rng)[:count])]
+
+    def shuffled(self, rng: np.random.Generator) -> Array:
+        """Return the rows in a random order that does not depend on the order of the table."""
+        return rng.permutation(self._canonical)
+
+    @cached_property
+    def _canonical(self) -> Array:
+        return np.lexsort([self.y, self.positions.sum(axis=0, dtype=float)])
+
+    @cached_property
+    def neighbours(self) -> tuple[Array, Array]:
+        """Return some rows, and for each the other row whose inputs are nearest."""
+        pool = self._canonical[:: 1 + len(self) // _MAX_NEIGHBOUR_POOL]
+        points = self.positions[:, pool]
+        points = (points - points.mean(axis=1, keepdims=True)) / (points.std(axis=1, keepdims=True) + 1e-6)
+        asked = np.arange(0, len(pool), 1 + len(pool) ** 2 // _NEIGHBOUR_BUDGET)
+        nearest, half_norms = [], (points**2).sum(axis=0) / 2
+        for some in np.array_split(asked, 1 + len(asked) * len(pool) // 2**20):
+            closeness = points[:, some].T @ points - half_norms
+            closeness[np.arange(len(some)), some] = -np.inf
+            nearest.append(closeness.argmax(axis=1))
+        return pool[asked], pool[np.concatenate(nearest)]
 
     def points(self, rows: slice = slice(None)) -> Points:
         return Points(self.positions[:, rows], len(self.y[rows]))

@@ -9,7 +9,7 @@ from scipy import linalg
 from eqdisc.arrays import Array
 from eqdisc.gp.latent import Latent
 from eqdisc.gp.rows import Rows
-from eqdisc.likelihoods import Density
+from eqdisc.likelihoods import Factor
 from eqdisc.likelihoods.quadrature import Quadrature, full_order
 
 Design = tuple[slice, list[tuple[Array, Array]]]
@@ -69,7 +69,7 @@ class Fit:
         )
 
 
-def solve(rows: Rows, density: Density, latents: Sequence[Latent], effort: Effort) -> Fit:
+def solve(rows: Rows, factor: Factor, latents: Sequence[Latent], effort: Effort) -> Fit:
     """Step from these latents to the optimum, shortening any step that lowers the ELBO."""
     count = len(latents)
     order = int(np.clip((effort.evaluations / len(rows)) ** (1 / count), 2, full_order(count)))
@@ -79,7 +79,7 @@ def solve(rows: Rows, density: Density, latents: Sequence[Latent], effort: Effor
     def evaluate(trial: Sequence[Latent]) -> Fit:
         # A step that is too long may overflow. Its ELBO is then not finite, and it is taken back.
         with np.errstate(all="ignore"):
-            return _pass(rows, kept or _designs(rows, trial), density, trial, order)
+            return _pass(rows, kept or _designs(rows, trial), factor, trial, order)
 
     best, rate = evaluate(latents), 1.0
     for _ in range(effort.passes):
@@ -107,7 +107,7 @@ def _designs(rows: Rows, latents: Sequence[Latent]) -> Iterator[Design]:
 
 
 def _pass(
-    rows: Rows, designs: Iterable[Design], density: Density, latents: Sequence[Latent], order: int
+    rows: Rows, designs: Iterable[Design], factor: Factor, latents: Sequence[Latent], order: int
 ) -> Fit:
     elbo = -sum(latent.divergence for latent in latents)
     f, slopes = np.empty((2, len(latents), len(rows)))
@@ -115,7 +115,7 @@ def _pass(
     targets = [np.eye(len(latent.mean)) for latent in latents]
     for chunk, design in designs:
         moments = np.array([latent.moments(*own) for latent, own in zip(latents, design, strict=True)])
-        expected, g, h = Quadrature(moments[:, 0], moments[:, 1], order).derivatives(density, rows.y[chunk])
+        expected, g, h = Quadrature(moments[:, 0], moments[:, 1], order).derivatives(factor, rows.y[chunk])
         weights = rows.weights[chunk]
         elbo += weights @ expected
         f[:, chunk], slopes[:, chunk] = moments[:, 0], weights * g

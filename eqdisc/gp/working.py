@@ -13,6 +13,11 @@ from eqdisc.gp.solver import Fit, weighted_gram
 from eqdisc.gp.terms import Term, features
 from eqdisc.likelihoods import Density
 
+# In standard deviations: where a residual is cut off, and what a correlation must reach to count.
+_OUTLIER, _CLEARLY = 3.0, 3.5
+# Signal that is not yet fitted makes neighbours alike too, so the discount must leave enough to find it.
+_MAX_REDUNDANCY, _MIN_ROWS_LEFT = 6.0, 500
+
 
 @dataclass(frozen=True, eq=False)
 class WorkingProblem:
@@ -20,8 +25,8 @@ class WorkingProblem:
 
     Attributes:
         f: The latent's mean in each row, less its offset.
-        dispersion: How much more the slopes scatter than the likelihood expects, and at least one. Evidence
-            is divided by it, so that outliers or a wrong family do not pass for structure.
+        dispersion: How much more sums of slopes scatter than the likelihood expects; at least one.
+            Evidence is divided by it, so that outliers or shared errors are not taken for structure.
     """
 
     rows: Rows
@@ -60,6 +65,24 @@ def working_problems(rows: Rows, density: Density, fit: Fit) -> list[WorkingProb
         fit.latents, fit.f, fit.slopes, density.information(*fit.f), strict=True
     ):
         information = rows.weights * fisher
-        dispersion = max(1.0, (slope**2 / rows.weights).sum() / information.sum())
+        scatter = max(1.0, (slope**2 / rows.weights).sum() / information.sum())
+        dispersion = scatter * _redundancy(rows, slope / np.sqrt(rows.weights * information + 1e-300))
         problems.append(WorkingProblem(rows, latent, f - latent.offset, slope, information, dispersion))
     return problems
+
+
+def _redundancy(rows: Rows, residuals: Array) -> float:
+    """Return how many rows are worth one independent row, by the likeness of nearest neighbours' residuals.
+
+    Points of a grid or a time series share their errors, and would otherwise vouch for each other's noise.
+    """
+    own, near = (np.clip(residuals[side], -_OUTLIER, _OUTLIER) for side in rows.neighbours)
+    products = own * near / (np.mean(own**2 + near**2) / 2 + 1e-300)
+    likeness = products.mean()
+    if likeness < _CLEARLY * products.std() / np.sqrt(len(products)):
+        return 1.0
+    return float(
+        np.clip(
+            (1 + likeness) / (1 - likeness + 1e-9), 1, np.clip(len(rows) / _MIN_ROWS_LEFT, 1, _MAX_REDUNDANCY)
+        )
+    )

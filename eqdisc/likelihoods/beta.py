@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from eqdisc.arrays import Array
-from eqdisc.likelihoods.density import Density, Parameter, typical_deviation
+from eqdisc.likelihoods.density import MAX_LOG_CONCENTRATION, Density, Parameter, typical_deviation
 from eqdisc.likelihoods.links import ARRAYS, LOG, LOGIT, Ops
 from eqdisc.likelihoods.special import trigamma
 
@@ -15,10 +15,8 @@ class Beta(Density):
     """y ~ Beta(mean · precision, (1 − mean) · precision)."""
 
     support = "values between 0 and 1"
+    bounds = (0, 1)
     parameters = (Parameter("mean", LOGIT), Parameter("precision", LOG, spread=True))
-
-    def supports(self, y: Array) -> Array:
-        return (y > 0) & (y < 1)
 
     def start(self, y: Array) -> tuple[float, ...]:
         mean = y.mean()
@@ -58,7 +56,7 @@ class Beta(Density):
 
 
 def _concentrations(logit_mean: Array, log_precision: Array) -> tuple[Array, Array, Array]:
-    precision = ARRAYS.exp(log_precision)
+    precision = ARRAYS.exp(np.minimum(log_precision, MAX_LOG_CONCENTRATION))
     return ARRAYS.logistic(logit_mean) * precision, ARRAYS.logistic(-logit_mean) * precision, precision
 
 

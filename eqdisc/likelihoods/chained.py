@@ -13,6 +13,7 @@ from gpflow.quadrature import NDiagGHQuadrature
 from eqdisc.likelihoods.families import family
 from eqdisc.likelihoods.likelihood import Factor, Likelihood
 from eqdisc.likelihoods.quadrature import MOMENT_ORDER, full_order
+from eqdisc.likelihoods.recording import MIN_MASS, Rounded
 
 _TENSORS = SimpleNamespace(exp=tf.exp, logistic=tf.sigmoid)
 # Stands in for y in rows that a density does not explain, to keep their gradient finite.
@@ -66,5 +67,16 @@ def _log_prob(factor: Factor, F: Any, Y: Any) -> tf.Tensor:
         outcome = tf.where(skipped, tf.cast(_INSIDE, F.dtype), Y)
     else:
         outcome = tf.cast(tf.equal(Y, factor.atom.value) != factor.atom.complement, F.dtype)
-    logs = factor.density.distribution(tfp.distributions, _columns(F), _TENSORS).log_prob(outcome)
+    distribution = factor.density.distribution(tfp.distributions, _columns(F), _TENSORS)
+    logs = distribution.log_prob(outcome)
+    if isinstance(factor.recording, Rounded):
+        step, (first, last) = factor.recording.step, factor.recording.ends(factor.density, outcome)
+        upper = tf.where(
+            last, tf.ones_like(logs), distribution.cdf(tf.where(last, outcome, outcome + step / 2))
+        )
+        lower = tf.where(
+            first, tf.zeros_like(logs), distribution.cdf(tf.where(first, outcome, outcome - step / 2))
+        )
+        tail = tf.minimum(logs + np.log(step), np.log(MIN_MASS))
+        logs = tf.where(upper - lower > MIN_MASS, tf.math.log(tf.maximum(upper - lower, MIN_MASS)), tail)
     return tf.where(skipped, tf.zeros_like(logs), logs)

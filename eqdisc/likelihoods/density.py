@@ -9,6 +9,9 @@ import numpy as np
 from eqdisc.arrays import Array
 from eqdisc.likelihoods.links import ARRAYS, Link, Ops
 
+# Past a gamma's shape or a beta's precision of e²³, differences of gamma functions have no digits left.
+MAX_LOG_CONCENTRATION = 23.0
+
 
 @dataclass(frozen=True)
 class Parameter:
@@ -34,11 +37,12 @@ class Density(ABC):
 
     parameters: tuple[Parameter, ...]
     support: ClassVar[str] = "finite values"
+    bounds: ClassVar[tuple[float, float]] = (-np.inf, np.inf)
     discrete: ClassVar[bool] = False
 
     def supports(self, y: Array) -> Array:
         """Return which values have a positive density."""
-        return np.isfinite(y)
+        return (y > self.bounds[0]) & (y < self.bounds[1])
 
     def values(self, f: Any, ops: Ops = ARRAYS) -> list[Any]:
         return [parameter.link.inverse(f[i], ops) for i, parameter in enumerate(self.parameters)]

@@ -38,6 +38,13 @@ FAMILIES = {
         Likelihood("negative-binomial", NegativeBinomial()),
     )
 }
+# A family is chosen over one of a lower rank only if it scores clearly better.
+PLAINNESS = {
+    **dict.fromkeys(["gaussian", "beta", "poisson"], 0),
+    **dict.fromkeys(["gamma", "lognormal", "log-link-gaussian", "negative-binomial"], 1),
+    **dict.fromkeys(["heteroscedastic-gaussian", "bernoulli-gamma"], 2),
+    "student-t": 3,
+}
 
 
 def family(name: str) -> Likelihood:
@@ -63,21 +70,22 @@ def candidates(y: Array) -> list[str]:
     zeros, ones = (np.count_nonzero(y == edge) for edge in (0, 1))
     if zeros + ones == len(y):
         return ["bernoulli"]
-    mass = max(_MIN_TIES, _MIN_MASS * len(y))
-    if FAMILIES["poisson"].supports(y).all():
-        names = ["poisson", "negative-binomial", "gaussian", "heteroscedastic-gaussian", "student-t"]
-    elif FAMILIES["beta"].supports(y).all() and ones >= mass:
-        names = ["beta"]
-    elif y.min() == 0 and zeros >= mass:
-        names = ["bernoulli-gamma", "beta"] if not ones else ["bernoulli-gamma"]
-    else:
-        names = ["gaussian", "heteroscedastic-gaussian", "student-t", "gamma", "lognormal"]
-        names += ["log-link-gaussian"] * bool(np.mean(y > 0) > _MOSTLY)
-        if FAMILIES["beta"].density.supports(y).all():
-            names.insert(0, "beta")
-    return [name for name in names if FAMILIES[name].supports(y).all()]
+    mass, counts = max(_MIN_TIES, _MIN_MASS * len(y)), FAMILIES["poisson"].supports(y).all()
+    if FAMILIES["beta"].supports(y).all() and ones >= mass:
+        return ["beta"]
+    # A point mass cannot be scored against a density, except where both give probabilities of whole numbers.
+    if y.min() == 0 and zeros >= mass and not counts:
+        return ["bernoulli-gamma", "beta"] if y.max() < 1 else ["bernoulli-gamma"]
+    suited = {
+        "beta": not (zeros or ones),
+        "bernoulli-gamma": counts and zeros >= mass,
+        "log-link-gaussian": np.mean(y > 0) > _MOSTLY,
+    }
+    return [name for name in PLAINNESS if suited.get(name, True) and FAMILIES[name].supports(y).all()]
 
 
 def from_json(state: dict[str, Any]) -> Likelihood:
     whole = family(state["name"])
-    return replace(whole, atoms=tuple(atom for atom in whole.atoms if atom.value in state["atoms"]))
+    return replace(whole, atoms=tuple(atom for atom in whole.atoms if atom.value in state["atoms"])).rounded(
+        state["resolution"]
+    )

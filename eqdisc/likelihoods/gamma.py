@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from eqdisc.arrays import Array
-from eqdisc.likelihoods.density import Density, Parameter, typical_deviation
+from eqdisc.likelihoods.density import MAX_LOG_CONCENTRATION, Density, Parameter, typical_deviation
 from eqdisc.likelihoods.links import ARRAYS, LOG, Ops
 from eqdisc.likelihoods.special import trigamma
 
@@ -15,29 +15,29 @@ class Gamma(Density):
     """y ~ Gamma(shape, rate = shape / mean)."""
 
     support = "values > 0"
+    bounds = (0, np.inf)
 
     def __init__(self, mean_name: str = "mean") -> None:
         self.parameters = (Parameter(mean_name, LOG), Parameter("shape", LOG, spread=True))
-
-    def supports(self, y: Array) -> Array:
-        return np.isfinite(y) & (y > 0)
 
     def start(self, y: Array) -> tuple[float, ...]:
         return np.log(y.mean()), 2 * np.log(y.mean() / typical_deviation(y))
 
     def log_prob(self, y: Array, *f: Array) -> Array:
-        shape, log_ratio = ARRAYS.exp(f[1]), np.log(y) - f[0]
+        log_shape = np.minimum(f[1], MAX_LOG_CONCENTRATION)
+        shape, log_ratio = ARRAYS.exp(log_shape), np.log(y) - f[0]
         return shape * (log_ratio - ARRAYS.exp(log_ratio)) + (
-            shape * f[1] - special.gammaln(shape) - np.log(y)
+            shape * log_shape - special.gammaln(shape) - np.log(y)
         )
 
     def gradient(self, y: Array, *f: Array) -> tuple[Array, ...]:
-        shape, log_ratio = ARRAYS.exp(f[1]), np.log(y) - f[0]
+        log_shape = np.minimum(f[1], MAX_LOG_CONCENTRATION)
+        shape, log_ratio = ARRAYS.exp(log_shape), np.log(y) - f[0]
         excess = ARRAYS.exp(log_ratio) - 1
-        return shape * excess, shape * ((log_ratio - excess) + (f[1] - special.digamma(shape)))
+        return shape * excess, shape * ((log_ratio - excess) + (log_shape - special.digamma(shape)))
 
     def information(self, *f: Array) -> tuple[Array, ...]:
-        shape = ARRAYS.exp(f[1])
+        shape = ARRAYS.exp(np.minimum(f[1], MAX_LOG_CONCENTRATION))
         # The clip holds the exact bounds, which rounding breaks for a huge shape.
         return shape, np.clip(shape * (shape * trigamma(shape) - 1), 0.5, 1)
 

@@ -1,6 +1,6 @@
 """A chained likelihood: point masses at the edges of the support, and a density for the rest."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,8 +11,10 @@ from eqdisc.errors import InputError
 from eqdisc.likelihoods.bernoulli import Bernoulli
 from eqdisc.likelihoods.density import Density, Parameter
 from eqdisc.likelihoods.links import ARRAYS, Ops
+from eqdisc.likelihoods.recording import Blurred, Exact, Rounded
 
 Values = dict[str, Any]
+_EXACT = Exact()
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,13 @@ class Factor:
     latents: slice
     skips: tuple[float, ...]
     atom: Atom | None = None
+    recording: Exact = _EXACT
+
+    def log_prob(self, y: Array, *f: Array) -> Array:
+        return self.recording.log_prob(self.density, y, *f)
+
+    def gradient(self, y: Array, *f: Array) -> tuple[Array, ...]:
+        return self.recording.gradient(self.density, y, *f)
 
     def observe(self, y: Array) -> tuple[Array | slice, Array]:
         """Return the rows that this factor explains, and its outcome in each."""
@@ -58,6 +67,23 @@ class Likelihood:
     name: str
     density: Density
     atoms: tuple[Atom, ...] = ()
+    recording: Exact = _EXACT
+
+    @property
+    def resolution(self) -> float | None:
+        """The step to which y was rounded, if `log_prob` is that of an interval."""
+        return self.recording.step if isinstance(self.recording, Rounded) else None
+
+    def rounded(self, resolution: float | None) -> "Likelihood":
+        """Return this family for values rounded to that step. Counts need no such thing."""
+        exact = resolution is None or self.density.discrete
+        return replace(self, recording=_EXACT if exact else Rounded(float(resolution or 0)))
+
+    def for_fitting(self, y: Array) -> "Likelihood":
+        """Return what to maximise: this likelihood, blurred if its spread could shrink onto ties in y."""
+        if self.recording != _EXACT or self.density.discrete or self.parameters[-1].constant:
+            return self
+        return replace(self, recording=Blurred.suited_to(self.density, self.factors[-1].observe(y)[1]))
 
     @cached_property
     def factors(self) -> tuple[Factor, ...]:
@@ -67,7 +93,7 @@ class Likelihood:
             Factor(Bernoulli(a.parameter), slice(i, i + 1), taken[:i], a) for i, a in enumerate(self.atoms)
         ]
         rest = slice(len(taken), len(taken) + len(self.density.parameters))
-        return (*trials, Factor(self.density, rest, taken))
+        return (*trials, Factor(self.density, rest, taken, recording=self.recording))
 
     @cached_property
     def parameters(self) -> tuple[Parameter, ...]:
@@ -97,7 +123,7 @@ class Likelihood:
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             for factor in self.factors:
                 rows, outcome = factor.observe(y)
-                total[rows] += factor.density.log_prob(outcome, *latents[factor.latents][:, rows])
+                total[rows] += factor.log_prob(outcome, *latents[factor.latents][:, rows])
         return np.where(self.supports(y), total, -np.inf)
 
     def score(self, y: Array, latents: Array) -> tuple[Array, Array]:
@@ -109,7 +135,7 @@ class Likelihood:
         for factor in self.factors:
             rows, outcome = factor.observe(y)
             f = latents[factor.latents][:, rows]
-            gradient[factor.latents][:, rows] = factor.density.gradient(outcome, *f)
+            gradient[factor.latents][:, rows] = factor.gradient(outcome, *f)
             information[factor.latents][:, rows] = factor.density.information(*f)
         return gradient, information
 
@@ -152,7 +178,11 @@ class Likelihood:
         return self.quantile(rng.random(shape if draws is None else (draws, *shape)), values)
 
     def to_json(self) -> dict[str, Any]:
-        return {"name": self.name, "atoms": [atom.value for atom in self.atoms]}
+        return {
+            "name": self.name,
+            "atoms": [atom.value for atom in self.atoms],
+            "resolution": self.resolution,
+        }
 
     def _inner(self, values: Values) -> list[Any]:
         return [values[parameter.name] for parameter in self.density.parameters]

@@ -14,13 +14,11 @@ class LogNormal(Gaussian):
     """log y ~ Normal(mu, sigma)."""
 
     support = "values > 0"
+    bounds = (0, np.inf)
 
     def __init__(self) -> None:
         super().__init__()
         self.parameters = (Parameter("mu", IDENTITY), Parameter("sigma", LOG, spread=True))
-
-    def supports(self, y: Array) -> Array:
-        return np.isfinite(y) & (y > 0)
 
     def scales(self, y: Array) -> tuple[float, ...]:
         return super().scales(np.log(y))

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from eqdisc.arrays import Array
-from eqdisc.likelihoods.density import Density
+from eqdisc.likelihoods.likelihood import Factor
 
 # Nodes for each latent in the moments of y, which are so smooth in the latents that few do.
 MOMENT_ORDER = 5
@@ -53,13 +53,13 @@ class Quadrature:
         peak = logs.max(axis=tuple(range(len(self.mean))))
         return peak + np.log(self.average(np.exp(logs - peak)))
 
-    def derivatives(self, density: Density, y: Array) -> tuple[Array, Array, Array]:
+    def derivatives(self, factor: Factor, y: Array) -> tuple[Array, Array, Array]:
         """Return E[log p], its gradient in the means, and −2 times its gradient in the variances.
 
         The last is −E[∂² log p], which Stein's identity gives from first derivatives alone.
         """
         latents, (nodes, _) = self.latents, _rule(self.order, len(self.mean))
-        slopes = density.gradient(y, *latents)
+        slopes = factor.gradient(y, *latents)
         gradient = np.array([self.average(slope) for slope in slopes])
         tilt = np.array([self.average(slope, node) for slope, node in zip(slopes, nodes, strict=True)])
-        return self.average(density.log_prob(y, *latents)), gradient, -tilt / np.sqrt(self.variance)
+        return self.average(factor.log_prob(y, *latents)), gradient, -tilt / np.sqrt(self.variance)

@@ -1,0 +1,52 @@
+"""Find, in what a latent's fit leaves, a new direction of a profile that is worth an input."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from eqdisc.arrays import Array
+from eqdisc.gp.terms import Term, blocks, features
+from eqdisc.gp.vertical.forms import Quadratic, SmoothFit, fit_smooth
+from eqdisc.gp.vertical.sensitivity import Sensitivity
+from eqdisc.gp.vertical.space import Space
+
+# The evidence that a new input must bring, in nats and in nats a row.
+_PRICE, _PRICE_PER_ROW = 8.0, 1e-3
+# A direction may also act through its product with one of this many strongest inputs.
+_PARTNERS = 2
+# Even effects and products of two profiles are sought among each profile's leading coordinates.
+_LEADING = 6
+
+
+def propose(latent: Sensitivity, space: Space, spaces: Sequence[Space]) -> SmoothFit | None:
+    """Return the free form that best explains the latent's residuals, alone or times something else."""
+    problem, coordinates = latent.problem, space.coordinates[:, latent.chosen]
+    basis = np.linalg.qr(space.smooth_vectors).Q
+    smooth, fits = basis.T @ coordinates, []
+    for partner, handicap in _partners(latent, coordinates, spaces):
+        curvature, pull = latent.quadratic([partner * smooth])
+        fit = fit_smooth(
+            space, Quadratic(basis @ curvature @ basis.T, basis @ pull), 0.01 * problem.latent.scale**2
+        )
+        fits.append((fit.evidence - handicap, fit))
+    worth, best = max(fits, key=lambda fit: fit[0])
+    return best if worth > _PRICE + _PRICE_PER_ROW * len(problem.rows) else None
+
+
+def _partners(
+    latent: Sensitivity, coordinates: Array, spaces: Sequence[Space]
+) -> Iterator[tuple[Array | float, float]]:
+    """What a new direction may multiply, and the nats that its own fitting gave it for free."""
+    yield 1.0, 0.0
+    own = latent.problem.latent
+    mains = [
+        (own.mean[block] ** 2 @ term.eigenvalues * term.variance, term)
+        for term, block in zip(own.terms, blocks(own.terms), strict=True)
+        if len(term.inputs) == 1
+    ]
+    for _, term in sorted(mains, key=lambda main: -main[0])[:_PARTNERS]:
+        yield features([Term.leading(term.bases, size=1)], latent.points)[0], np.log(_PARTNERS)
+    others = [space.coordinates[:_LEADING, latent.chosen] for space in spaces]
+    moments = [np.linalg.svd(coordinates[:_LEADING] * latent.problem.slope @ other.T) for other in others]
+    best = int(np.argmax([moment.S[0] for moment in moments]))
+    yield moments[best].Vh[0] @ others[best], 2.0 * _LEADING
