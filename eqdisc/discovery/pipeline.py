@@ -11,6 +11,7 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from eqdisc.data import Labelled, split_target
+from eqdisc.data.profiles import Request
 from eqdisc.discovery.components import Searcher
 from eqdisc.discovery.conclusion import conclude, for_use, held_out_score
 from eqdisc.discovery.distil import Settings, constant_equation, distil
@@ -55,9 +56,12 @@ def discover(
     exclude: Iterable[str] = (),
     likelihood: str = "auto",
     max_order: int = 2,
+    profiles: Request = "auto",
+    *,
     engine: str = "auto",
     seed: int = 0,
-    *,
+    surface_pressure: str | None = "auto",
+    resolution: float | None = None,
     operators: Iterable[str] | None = None,
     max_constants: int = 30,
     validation: str | None = "auto",
@@ -70,6 +74,7 @@ def discover(
         inputs: The columns that may be used. By default, all but the target and `exclude`.
         likelihood: A family's name, or "auto" to choose one.
         max_order: The most inputs in one component of the GP. A formula may join more.
+        profiles, surface_pressure, resolution: As in `AdditiveGP`.
         engine: "builtin", "pysr", or "auto" for every engine that is set up.
         operators: What formulas may use beside sums and products. By default, everything.
         max_constants: The most fitted constants in the chosen equation.
@@ -87,7 +92,14 @@ def discover(
     train = np.flatnonzero(~split.test) if split else slice(None)
     with open_engines(engine) as engines, threadpool_limits(1, "blas"):
         frame = data.inputs.iloc[train]
-        model = AdditiveGP(likelihood=likelihood, max_order=max_order, seed=seed)
+        model = AdditiveGP(
+            likelihood,
+            max_order,
+            profiles,
+            seed=seed,
+            surface_pressure=surface_pressure,
+            resolution=resolution,
+        )
         model.fit(
             frame,
             pd.Series(data.y[train], name=data.target),

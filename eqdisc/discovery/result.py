@@ -118,7 +118,10 @@ class Discovery:
     @cached_property
     def features(self) -> dict[str, Any]:
         """The derived inputs that the equation names, in terms of columns."""
-        return {}
+        from eqdisc.discovery.features import vertical_to_sympy
+
+        derived = {name: self.schema[name].vertical for name in self.equation.inputs}
+        return {name: vertical_to_sympy(one) for name, one in derived.items() if one}
 
     @cached_property
     def texts(self) -> dict[str, str]:

@@ -60,6 +60,7 @@ class AdditiveGP(RegressorMixin, BaseEstimator):
         likelihood: str = "auto",
         max_order: int = 2,
         profiles: Request = "auto",
+        *,
         seed: int = 0,
         surface_pressure: str | None = "auto",
         resolution: float | None = None,
