@@ -5,7 +5,7 @@ import re
 from eqdisc.data import Schema
 from eqdisc.discovery.conclusion import Entry
 from eqdisc.discovery.equation import TREES
-from eqdisc.discovery.text import constant_digits
+from eqdisc.discovery.text import constant_digits, formulas
 from eqdisc.symbolic.export.scheme import Input, Scheme
 from eqdisc.symbolic.expression import Expression, Variable
 
@@ -28,6 +28,7 @@ def scheme_of(entry: Entry, schema: Schema, target: str) -> Scheme:
         masses=masses,
         ranges={name: equation.ranges[name] for name in equation.inputs},
         integrals=(),
+        printed=formulas(entry, target),
         digits=constant_digits(entry),
     )
 

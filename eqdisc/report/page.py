@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from eqdisc import storage
 from eqdisc.report.style import STYLE
 from eqdisc.symbolic.export.typeset import MATHML, Digits, Typesetter
-from eqdisc.symbolic.expression import Apply, Expression, is_call
+from eqdisc.symbolic.expression import Expression
 
 _PAGE = Markup("""<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
@@ -78,17 +78,7 @@ def table(frame: pd.DataFrame) -> Markup:
 
 def equation(left: str | None, right: Expression, digits: Digits | None = None) -> Markup:
     """`left = right`, typeset. A long sum breaks between its terms, also inside an outer function."""
-    setter = Typesetter(MATHML, digits)
-    if (
-        isinstance(right, Apply)
-        and right.operator in ("exp", "logistic")
-        and is_call(right.arguments[0], "add")
-    ):
-        pieces = setter.terms(right.arguments[0])
-        pieces[0] = f'<mi>{right.operator}</mi><mo stretchy="false">(</mo>{pieces[0]}'
-        pieces[-1] += '<mo stretchy="false">)</mo>'
-    else:
-        pieces = setter.terms(right)
+    pieces = Typesetter(MATHML, digits).pieces(right)
     if left is not None:
         pieces[0] = MATHML.name(left) + MATHML.sign % "=" + pieces[0]
     maths = "<wbr>".join(f'<math displaystyle="true">{piece}</math>' for piece in pieces)

@@ -84,7 +84,7 @@ def _components(found: "Discovery") -> Iterator[Markup]:
         page.figure(partial(plot_sobol, found, name), caption.format(latent_name(found, name)), _PANEL)
         for name in groups
     )
-    note = "An index includes what a component shares with correlated ones, so one that offsets them is negative."
+    note = "An index includes what is shared with correlated components. One that offsets them is negative."
     negative = [page.paragraph(note)] if (found.sobol["lower"] < -0.001).any() else []
     yield page.section("What matters", page.grid(rankings), *negative)
     blocks = [page.paragraph(_HOW_TO_READ)]

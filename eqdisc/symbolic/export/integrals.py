@@ -10,8 +10,9 @@ def integral_source(name: str, integral: Integral) -> list[str]:
     layers = list(enumerate(integral.layers, start=1))
     step = []
     for i, (_, weight) in layers:
+        formula = spell(weight, {PRESSURE.name: "hpa[k]"})
         step += [
-            f"weight = max({spell(weight, {PRESSURE.name: 'hpa[k]'})}, {integral.least_weight!r}) * thickness",
+            f"weight = max({formula}, {integral.least_weight!r}) * thickness",
             f"mass_{i} = mass_{i} + weight",
             f"total_{i} = total_{i} + weight * profile[k]",
         ]

@@ -1,11 +1,12 @@
 """LaTeX, as one `align*` environment for amsmath."""
 
+import re
+
 from eqdisc.symbolic.export.scheme import Integral, Scheme
 from eqdisc.symbolic.export.typeset import LATEX, Typesetter, tex_text
-from eqdisc.symbolic.expression import Expression, Variable, complexity, operands, substitute
 
-# About as many symbols as fit across a page.
-_SYMBOLS_A_LINE = 20
+# About as many characters as fit across a page.
+_CHARACTERS_A_LINE = 70
 _NEXT_LINE = " \\\\\n  &\\quad {}"
 
 
@@ -13,17 +14,7 @@ def write(scheme: Scheme) -> str:
     setter, name = Typesetter(LATEX, scheme.digits), LATEX.name
     family = rf"\text{{{tex_text(scheme.family)}}}({', '.join(map(name, scheme.latents))})"
     rows = [rf"{name(scheme.target)} &\sim {family}"]
-    # A long latent gets a name and lines of its own, since brackets cannot span lines.
-    long = {
-        p: Variable(f"f({p})") for p, tree in scheme.latents.items() if complexity(tree) > _SYMBOLS_A_LINE
-    }
-    for parameter, value in scheme.values.items():
-        inline = value == Variable(parameter)
-        whole = substitute(value, {**scheme.latents, **({} if inline else long)})
-        rows.append(f"{name(parameter)} &= {_broken(whole, setter)}")
-        if parameter in long and not inline:
-            rows.append(f"{setter.whole(long[parameter])} &= {_broken(scheme.latents[parameter], setter)}")
-    rows.append(rf"\operatorname{{E}}[{name(scheme.target)}] &= {setter.whole(scheme.mean)}")
+    rows += [f"{name(left)} &= {_broken(setter.pieces(right))}" for left, right in scheme.printed.items()]
     for integral in scheme.integrals:
         rows += _integral(integral, Typesetter(LATEX))
     return "\\begin{align*}\n" + " \\\\\n".join(rows) + "\n\\end{align*}\n"
@@ -39,10 +30,11 @@ def _integral(integral: Integral, setter: Typesetter) -> list[str]:
     return [f"{LATEX.name(integral.name)} &= {_NEXT_LINE.join(terms)}", *weights]
 
 
-def _broken(expression: Expression, setter: Typesetter) -> str:
+def _broken(pieces: list[str]) -> str:
     text, used = "", 0
-    for term, piece in zip(operands(expression, "add"), setter.terms(expression), strict=True):
-        if used and used + complexity(term) > _SYMBOLS_A_LINE:
+    for piece in pieces:
+        width = len(re.sub(r"\\[a-z]+|[\\{}^]", "", piece))
+        if used and used + width > _CHARACTERS_A_LINE:
             text, used = text + _NEXT_LINE, 0
-        text, used = text + piece, used + complexity(term) + 1
+        text, used = text + piece, used + width
     return text

@@ -56,6 +56,7 @@ class Scheme:
             are the last ones.
         masses: The probability of each point mass, by its value, in the parameters.
         ranges: The least, median and greatest training value of each variable in `latents`.
+        printed: The parameters and E[y] as a paper would give them, with `digits` digits a constant.
     """
 
     target: str
@@ -68,4 +69,5 @@ class Scheme:
     masses: Mapping[float, Expression]
     ranges: Mapping[str, tuple[float, float, float]]
     integrals: tuple[Integral, ...]
+    printed: Mapping[str, Expression]
     digits: Digits

@@ -43,6 +43,8 @@ class Notation:
     dot: str
     row: str
     round: str
+    opening: str
+    closing: str
     square: str
     bars: str
     fraction: str
@@ -67,6 +69,8 @@ LATEX = Notation(
     dot=r" \cdot ",
     row="%s",
     round=r"\left(%s\right)",
+    opening=r"\bigl(",
+    closing=r"\bigr)",
     square=r"\left[%s\right]",
     bars=r"\left|%s\right|",
     fraction=r"\frac{%s}{%s}",
@@ -85,6 +89,8 @@ MATHML = Notation(
     dot='<mo lspace="0.15em" rspace="0.15em">⋅</mo>',
     row="<mrow>%s</mrow>",
     round='<mrow><mo lspace="0" rspace="0">(</mo>%s<mo lspace="0" rspace="0">)</mo></mrow>',
+    opening='<mo stretchy="false">(</mo>',
+    closing='<mo stretchy="false">)</mo>',
     square="<mrow><mo>[</mo>%s<mo>]</mo></mrow>",
     bars="<mrow><mo>|</mo>%s<mo>|</mo></mrow>",
     fraction="<mfrac><mrow>%s</mrow><mrow>%s</mrow></mfrac>",
@@ -101,8 +107,16 @@ class Typesetter:
     marks: Notation
     digits: Digits | None = None
 
-    def terms(self, expression: Expression) -> list[str]:
-        """Return each term with its sign, so that a long sum can be broken between them."""
+    def pieces(self, expression: Expression) -> list[str]:
+        """Return the formula in pieces that lines may break between: a sum's terms, also inside a link."""
+        match expression:
+            case Apply("exp" | "logistic" as link, (Apply("add") as inner,)):
+                pieces = self._terms(inner)
+                pieces[0] = self.marks.function % link + self.marks.opening + pieces[0]
+                return [*pieces[:-1], pieces[-1] + self.marks.closing]
+        return self._terms(expression)
+
+    def _terms(self, expression: Expression) -> list[str]:
         pieces = []
         for i, (negative, term) in enumerate(map(split_sign, operands(expression, "add"))):
             infix = self.marks.sign % (self.marks.minus if negative else "+")
@@ -111,7 +125,7 @@ class Typesetter:
         return pieces
 
     def whole(self, expression: Expression) -> str:
-        return self.marks.row % "".join(self.terms(expression))
+        return self.marks.row % "".join(self._terms(expression))
 
     def _product(self, term: Expression) -> str:
         above, below = [], []
