@@ -12,8 +12,8 @@ DATA ?= $(wildcard ../shared/data)
 .PHONY: demo test lint bench lock pysr
 
 demo: pysr
-	$(BIN)/eqdisc discover examples/climate/gfs_2011-01-15.nc --target precip --exclude cloud \
-		--exclude gw_stress --test examples/climate/gfs_2011-10-11.nc --out build/demo --force
+	$(BIN)/eqdisc discover examples/climate/gfs_2011-01-15.nc --target precip \
+		--test examples/climate/gfs_2011-10-11.nc --out build/demo --force
 
 test: pysr
 	$(BIN)/pytest $(ARGS)

@@ -15,12 +15,16 @@ _PASSED = (
     "likelihood",
     "max_order",
     "max_constants",
+    "profiles",
+    "surface_pressure",
+    "resolution",
     "engine",
     "operators",
     "validation",
     "weights",
     "seed",
 )
+_MAY_BE_NONE = ("profiles", "surface_pressure", "validation", "weights")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,6 +36,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--likelihood", metavar="NAME", help="such as gaussian, beta or bernoulli-gamma (default: auto)")
     add("--max-order", type=int, metavar="N", help="the most inputs in one component (default: 2)")
     add("--max-constants", type=int, metavar="N", help="the most fitted constants (default: 30)")
+    add(
+        "--profile",
+        dest="profiles",
+        action="append",
+        metavar="NAME",
+        help="a profile, or none (default: auto)",
+    )
+    add("--surface-pressure", metavar="NAME", help="masks levels under the ground, or none (default: auto)")
+    add("--resolution", type=float, metavar="STEP", help="the step to which the target was rounded")
     add("--engine", metavar="NAME", help="builtin, pysr, or auto for all that are set up (default)")
     add("--operator", dest="operators", action="append", metavar="NAME", help="allow only these, such as exp")
     add(
@@ -52,7 +65,9 @@ def run(arguments: argparse.Namespace) -> None:
     from eqdisc.discovery.pipeline import discover
 
     options = {name: value for name in _PASSED if (value := getattr(arguments, name)) is not None}
-    options |= {name: None for name in ("validation", "weights") if options.get(name) == "none"}
+    if options.get("profiles") in (["auto"], ["none"]):
+        options["profiles"] = options["profiles"][0]
+    options |= {name: None for name in _MAY_BE_NONE if options.get(name) == "none"}
     if arguments.test:
         # A mistake in this file should show before the fit.
         split_target(arguments.test, arguments.target)

@@ -3,11 +3,12 @@
 import re
 
 from eqdisc.data import Schema
+from eqdisc.data.vertical import MIN_WEIGHT, SLAB_EDGE, Layer, VerticalInput
 from eqdisc.discovery.conclusion import Entry
 from eqdisc.discovery.equation import TREES
 from eqdisc.discovery.text import constant_digits, formulas
-from eqdisc.symbolic.export.scheme import Input, Scheme
-from eqdisc.symbolic.expression import Expression, Variable
+from eqdisc.symbolic.export.scheme import PRESSURE, Input, Integral, Scheme
+from eqdisc.symbolic.expression import Constant, Expression, Variable, call
 
 
 def scheme_of(entry: Entry, schema: Schema, target: str) -> Scheme:
@@ -27,14 +28,14 @@ def scheme_of(entry: Entry, schema: Schema, target: str) -> Scheme:
         density=re.sub(r"(?<=.)(?=[A-Z])", "_", type(likelihood.density).__name__).lower(),
         masses=masses,
         ranges={name: equation.ranges[name] for name in equation.inputs},
-        integrals=(),
+        integrals=tuple(_integral(name, one) for name in equation.inputs if (one := schema[name].vertical)),
         printed=formulas(entry, target),
         digits=constant_digits(entry),
     )
 
 
 def _inputs(schema: Schema, used: tuple[str, ...]) -> tuple[Input, ...]:
-    """The table's columns behind the inputs that are used, in the table's order."""
+    """The table's columns behind the inputs that are used, in the table's order, and then the derived."""
     markers = {c.source: c.name for c in schema.columns if c.marks_gaps and c.name in used}
     plain = {c.source: c for c in schema.columns if not c.marks_gaps and c.name in used}
     return tuple(
@@ -43,6 +44,20 @@ def _inputs(schema: Schema, used: tuple[str, ...]) -> tuple[Input, ...]:
         )
         if (column := plain.get(name))
         else Input(name, marker=markers[name])
-        for name in schema.sources
+        for name in dict.fromkeys([*schema.sources, *plain])
         if name in plain or name in markers
     )
+
+
+def _integral(name: str, derived: VerticalInput) -> Integral:
+    layers = tuple((layer.factor, _weight(layer)) for layer in derived.layers)
+    return Integral(name, derived.profile.name, layers, derived.profile.surface is not None, MIN_WEIGHT)
+
+
+def _weight(layer: Layer) -> Expression:
+    if layer.shape == "slab":
+        top, bottom = Constant(layer.centre - layer.width), Constant(layer.centre + layer.width)
+        return call("logistic", (PRESSURE - top) / SLAB_EDGE) * call(
+            "logistic", (bottom - PRESSURE) / SLAB_EDGE
+        )
+    return call("exp", -0.5 * ((PRESSURE - Constant(layer.centre)) / Constant(layer.width)) ** 2)

@@ -11,7 +11,7 @@ import pandas as pd
 
 from eqdisc import storage
 from eqdisc.arrays import Array
-from eqdisc.data import Column, Schema, find_column, read_table, split_target
+from eqdisc.data import Schema, find_column, read_table, split_target
 from eqdisc.data.target import target_values
 from eqdisc.discovery import summary
 from eqdisc.discovery.components import Distilled, lower_order_basis
@@ -152,10 +152,6 @@ class Discovery:
             }
             for place, one in enumerate(self.front)
         )
-
-    def column(self, name: str) -> Column:
-        """Return how an input is encoded."""
-        return self.schema.columns[self.schema.names.index(name)]
 
     def _latents(self, table: Any) -> Array:
         return latents(self, table)[0]

@@ -2,5 +2,14 @@
 
 from eqdisc.report.calibration import plot_bias, plot_front, plot_pit, plot_reliability
 from eqdisc.report.components import plot_component, plot_sobol
+from eqdisc.report.profiles import plot_weights
 
-__all__ = ["plot_bias", "plot_component", "plot_front", "plot_pit", "plot_reliability", "plot_sobol"]
+__all__ = [
+    "plot_bias",
+    "plot_component",
+    "plot_front",
+    "plot_pit",
+    "plot_reliability",
+    "plot_sobol",
+    "plot_weights",
+]

@@ -6,7 +6,7 @@ import numpy as np
 
 from eqdisc.arrays import Array
 from eqdisc.data import Column
-from eqdisc.report.style import DATA_COLOUR, FORMULA_COLOUR, GP_COLOUR, axes, label
+from eqdisc.report.style import DATA_COLOUR, FORMULA_COLOUR, GP_COLOUR, Z95, axes, label
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from eqdisc.discovery import Discovery
     from eqdisc.gp.components import Component
 
-_Z95 = 1.96
 # An axis leaves out this share of the rows at each end, since a few outliers would squeeze the rest.
 _TAIL = 0.002
 _CURVE_POINTS, _SURFACE_POINTS = 120, 48
@@ -56,7 +55,7 @@ def plot_component(found: "Discovery", component: "Component", ax: "Axes | None"
     mean, sd = (values.reshape(shape) for values in component.predict(mesh))
     overlay = found.overlay(component, mesh)
     formula = None if overlay is None else overlay[1].reshape(shape)
-    columns = [found.column(name) for name in component.inputs[:2]]
+    columns = [found.schema[name] for name in component.inputs[:2]]
     discrete = [c.categories is not None or len(g) <= _FEW for c, g in zip(columns, grids, strict=True)]
     effect = f"effect on {latent_name(found, component.parameter)}"
     if len(grids) == 1:
@@ -123,10 +122,10 @@ def _curve(
     names: tuple[str, str | None],
 ) -> None:
     if discrete:
-        ax.errorbar(x, mean, _Z95 * sd, fmt="o", color=colours[0], markersize=4, label=label(names[0]))
+        ax.errorbar(x, mean, Z95 * sd, fmt="o", color=colours[0], markersize=4, label=label(names[0]))
         ax.margins(x=0.5 / len(x))
     else:
-        ax.fill_between(x, mean - _Z95 * sd, mean + _Z95 * sd, color=colours[0], alpha=0.2, linewidth=0)
+        ax.fill_between(x, mean - Z95 * sd, mean + Z95 * sd, color=colours[0], alpha=0.2, linewidth=0)
         ax.plot(x, mean, color=colours[0], label=label(names[0]))
     if formula is not None:
         ax.plot(x, formula, "x" if discrete else "--", color=colours[1], label=names[1])
@@ -159,7 +158,7 @@ def _surface(
 
 def _veil(ax: "Axes", grids: list[Array], mean: Array, sd: Array) -> None:
     """Pale the map where the effect cannot be told from 0, as it cannot far from the data."""
-    doubt = _Z95 * sd - np.abs(mean)
+    doubt = Z95 * sd - np.abs(mean)
     if doubt.max() > 0:
         ax.contourf(*grids, doubt.T, [0, doubt.max()], colors="white", alpha=0.7, zorder=3)
 

@@ -9,6 +9,8 @@ if TYPE_CHECKING:
 
 # From Okabe and Ito's palette, which stays distinct under colour blindness.
 GP_COLOUR, FORMULA_COLOUR, DATA_COLOUR = "#0072b2", "#d55e00", "#999999"
+# Half the width of a 95% band, in standard deviations.
+Z95 = 1.96
 STYLE: dict[Any, Any] = {
     "font.size": 9,
     "axes.titlesize": 9,

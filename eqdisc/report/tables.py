@@ -12,6 +12,7 @@ from eqdisc.discovery.text import constant_digits, formulas, significant_digits
 from eqdisc.report import page
 from eqdisc.report.calibration import plot_bias, plot_front, plot_pit, plot_reliability
 from eqdisc.report.components import latent_name, plot_component, plot_sobol
+from eqdisc.report.profiles import plot_weights
 from eqdisc.symbolic.expression import Expression
 
 if TYPE_CHECKING:
@@ -42,10 +43,16 @@ def write_report(
         scores: Scores on other data, from `found.score(table)`, to show beside those on held-out rows.
         command: How to make the result again.
     """
-    blocks = [*_opening(found), *_components(found), _constants(found)]
+    blocks = [*_opening(found), *_weights(found), *_components(found), _constants(found)]
     if len(found.front) > 1:
         blocks.append(_rivals(found))
     blocks += [_scores(one) for one in (found.scores, scores) if one]
+    if found.model and len(families := found.model.comparison()):
+        headings = {"score": "held-out NLL", "standard_error": "standard error of the gap"}
+        marked = families.assign(chosen=families["chosen"].map({True: "yes", False: ""}))
+        blocks.append(
+            page.section("Likelihoods that were compared", page.table(marked.rename(columns=headings)))
+        )
     if found.notes:
         blocks.append(page.section("Notes on the data", page.bullets(found.notes)))
     if command:
@@ -69,6 +76,16 @@ def _opening(found: "Discovery") -> Iterator[Markup]:
             f"{held.gp:.4f} for the GP and {held.constant:.4f} for a constant."
         )
     yield page.paragraph(text)
+
+
+def _weights(found: "Discovery") -> Iterator[Markup]:
+    used = [column for name in found.equation.inputs if (column := found.schema[name]).vertical]
+    panels = [
+        page.figure(partial(plot_weights, found, c.name), f"{c.name} is {c.vertical}.", _PANEL) for c in used
+    ]
+    if panels:
+        text = "Each is a weighted mean of a profile, over the levels above the ground."
+        yield page.section("Vertical inputs", page.paragraph(text), page.grid(panels))
 
 
 def _components(found: "Discovery") -> Iterator[Markup]:

@@ -1,4 +1,4 @@
-"""Make the two GFS files in this folder from the sample forecasts in pygrib's source distribution.
+"""Make the GFS files in this folder from the sample forecasts in pygrib's source distribution.
 
 pip install pygrib==2.1.8 xarray netcdf4
 pip download --no-deps --no-binary pygrib pygrib==2.1.8
@@ -23,6 +23,7 @@ PROFILES = {
     "u": ("u", "m s-1", 0.5),
     "v": ("v", "m s-1", 0.5),
     "omega": ("w", "Pa s-1", 0.002),
+    "qc": ("clwmr", "kg kg-1", 1e-6),
 }
 # The same, with GRIB's kind of level after the short name.
 FIELDS = {
@@ -39,6 +40,8 @@ FIELDS = {
     "pwat": ("pwat", "atmosphereSingleLayer", "kg m-2", 0.1),
     "precip": ("tp", "surface", "mm", 0.1),
 }
+# These come from the same physics as the rain, so they are kept out of the main file.
+APART = {"cloud": ["cloud_total", "qc"], "waves": ["gw_stress"]}
 
 
 def convert(grib):
@@ -57,8 +60,8 @@ def convert(grib):
         variables[name] = (plane, field(short, kind), {"units": units})
     stress = np.hypot(field("iegwss", "surface"), field("ingwss", "surface"))
     variables["gw_stress"] = (plane, np.where(field("lsm", "surface"), stress, np.nan), {"units": "N m-2"})
-    variables["cloud"] = (plane, field("tcc", "atmosphereSingleLayer") / 100, {"units": "1"})
-    steps |= {"gw_stress": 0.001, "cloud": 0.01}
+    variables["cloud_total"] = (plane, field("tcc", "atmosphereSingleLayer") / 100, {"units": "1"})
+    steps |= {"gw_stress": 0.001, "cloud_total": 0.01}
     latitudes, longitudes = messages[0].latlons()
     coordinates = {
         "level": ("level", LEVELS, {"units": "hPa"}),
@@ -67,10 +70,13 @@ def convert(grib):
     }
     credit = {"source": "NOAA NCEP Global Forecast System, public domain; from the samples of pygrib 2.1.8"}
     packing = {"dtype": "int16", "_FillValue": -32768, "zlib": True, "complevel": 9}
-    xarray.Dataset(variables, coordinates, credit).to_netcdf(
-        Path(__file__).with_name(f"gfs_{messages[0].validDate:%Y-%m-%d}.nc"),
-        encoding={name: {**packing, "scale_factor": step} for name, step in steps.items()},
-    )
+    whole = xarray.Dataset(variables, coordinates, credit)
+    main = [name for name in variables if not any(name in names for names in APART.values())]
+    for part, names in {"gfs": main, **APART}.items():
+        whole[names].to_netcdf(
+            Path(__file__).with_name(f"{part}_{messages[0].validDate:%Y-%m-%d}.nc"),
+            encoding={name: {**packing, "scale_factor": steps[name]} for name in names},
+        )
 
 
 if __name__ == "__main__":

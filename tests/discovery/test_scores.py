@@ -10,8 +10,11 @@ from eqdisc.likelihoods import FAMILIES
 ROWS = 4000
 
 
-def scored(family, latents, y, sd=None, weights=None, **columns):
-    likelihood, latents = FAMILIES[family], np.array(np.broadcast_arrays(*latents, y)[:-1], float)
+def scored(family, latents, y, sd=None, weights=None, step=None, **columns):
+    likelihood, latents = (
+        FAMILIES[family].rounded(step),
+        np.array(np.broadcast_arrays(*latents, y)[:-1], float),
+    )
     mean = likelihood.mean(likelihood.values(latents))
     forecast = Forecast(likelihood, latents, sd, mean, likelihood.log_prob(y, latents))
     data = split_target({"y": y, "x": 0.0, **columns}, "y", weights=weights)
@@ -68,3 +71,11 @@ def test_a_regional_error_shows_on_the_map_and_as_correlation_in_space():
     scores = scored("gaussian", [0, 0], 1.0 * (lat > 0), lat=lat, lon=lon)
     np.testing.assert_array_equal(scores.bias["equation"], -1.0 * (lat > 0).reshape(18, 36))
     assert scores.figures["equation"]["residual correlation in space"] > 0.85
+
+
+def test_the_pit_of_rounded_rain_is_flat_once_its_resolution_is_given():
+    rng = np.random.default_rng(0)
+    y = (rng.random(ROWS) < 0.8) * np.maximum(rng.gamma(0.5, 4, ROWS).round(), 1)
+    latents = [np.log(4), np.log(2), np.log(0.5)]
+    np.testing.assert_allclose(scored("bernoulli-gamma", latents, y, step=1).pit["equation"], 1, atol=0.3)
+    assert scored("bernoulli-gamma", latents, y).pit["equation"].max() > 5

@@ -9,6 +9,7 @@ from scipy import special
 from eqdisc.arrays import Array
 from eqdisc.data import Labelled, Schema
 from eqdisc.likelihoods import Likelihood
+from eqdisc.likelihoods.recording import Rounded
 
 if TYPE_CHECKING:
     from eqdisc.discovery.equation import Equation
@@ -50,6 +51,16 @@ class Forecast:
         """Return P(Y ≤ y) in each row."""
         draws = self._draws(_DRAWS, slice(None)) if self.sd is not None else [self.latents]
         return np.mean([self.likelihood.cdf(y, self.likelihood.values(f)) for f in draws], axis=0)
+
+    def cdf_around(self, y: Array) -> tuple[Array, Array]:
+        """Return the cdf just below and just above each observation, or around the interval it stands for."""
+        low, high = np.nextafter(y, -np.inf), y
+        if isinstance(recording := self.likelihood.recording, Rounded):
+            density, exact = self.likelihood.density, np.isin(y, self.likelihood.factors[-1].skips)
+            (first, last), half = recording.ends(density, y), recording.step / 2
+            low = np.where(exact, low, np.where(first, density.bounds[0], y - half))
+            high = np.where(exact, high, np.where(last, np.nextafter(density.bounds[1], 0), y + half))
+        return self.cdf(low), self.cdf(high)
 
     def members(self, rows: slice) -> Array:
         """Return an ordered ensemble, shape (members, rows), that stands for the distribution."""

@@ -92,7 +92,7 @@ def score(forecasts: Mapping[str, Forecast], data: Labelled, how: str, crps_rows
     scores = Scores(how, len(y), {}, {}, {}, {}, edges)
     for name, forecast in forecasts.items():
         rng, error = np.random.default_rng(_SEED), forecast.expected - y
-        below, upto = forecast.cdf(np.nextafter(y, -np.inf)), forecast.cdf(y)
+        below, upto = forecast.cdf_around(y)
         pit = np.clip(below + rng.random(len(y)) * (upto - below), 0, 1)
         figures = {
             "NLL": -np.average(forecast.log_prob, weights=weights),

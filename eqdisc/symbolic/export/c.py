@@ -21,6 +21,7 @@ class C(Language):
         "or": " || ",
         "not": "!{}",
         "index": "{}[{}]",
+        "computed index": "{}[(int) {}]",
         "assign": "{} = {};",
         "if": "if ({}) {{",
         "else": "} else {",

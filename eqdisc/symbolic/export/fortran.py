@@ -33,6 +33,7 @@ class Fortran(Language):
         "or": " .or. ",
         "not": ".not. {}",
         "index": "{}({})",
+        "computed index": "{}({})",
         "assign": "{} = {}",
         "if": "if ({}) then",
         "else": "else",

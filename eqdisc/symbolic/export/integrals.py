@@ -18,13 +18,9 @@ def integral_source(name: str, integral: Integral) -> list[str]:
         ]
     if integral.masked:
         step = ["if hpa[k] <= max(surface_hpa, min(hpa[0], hpa[len(hpa) - 1])):", *("    " + s for s in step)]
-    thickness = [
-        "thickness = 1e-30",
-        "if k > 0: thickness = thickness + abs(hpa[k] - hpa[k - 1]) / 2.0",
-        "if k < len(hpa) - 1: thickness = thickness + abs(hpa[k + 1] - hpa[k]) / 2.0",
-    ]
+    thickness = "thickness = abs(hpa[min(k + 1, len(hpa) - 1)] - hpa[max(k - 1, 0)]) / 2.0 + 1e-30"
     body = [f"{part}_{i} = 0.0" for i, _ in layers for part in ("mass", "total")]
-    body += ["for k in range(len(hpa)):", *("    " + line for line in thickness + step)]
+    body += ["for k in range(len(hpa)):", *("    " + line for line in [thickness, *step])]
     body += ["return " + " + ".join(f"{float(factor)!r} * total_{i} / mass_{i}" for i, (factor, _) in layers)]
     arguments = ["hpa: list[float]", "profile: list[float]", *["surface_hpa"] * integral.masked]
     comment = f"This input, from '{remark(integral.profile)}' on levels whose pressures rise or fall."

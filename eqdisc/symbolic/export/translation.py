@@ -94,6 +94,8 @@ class Language(ABC):
                 return str(count)
             case ast.Constant(float() as value):
                 return self.number(value)
+            case ast.Subscript(ast.Name(array), ast.Call() as place):
+                return self.words["computed index"].format(array, self.expression(place))
             case ast.Subscript(ast.Name(array), place):
                 return self.words["index"].format(array, self.expression(place))
             case ast.Call(ast.Name(function), arguments) if function in self.calls:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from itertools import product
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,17 +18,20 @@ from eqdisc.symbolic.operators import OPERATORS
 from eqdisc.symbolic.pysr.environment import chosen_python, launch
 from eqdisc.symbolic.pysr.finishing import finished
 from eqdisc.symbolic.pysr.reading import read_formula
+from eqdisc.symbolic.pysr.separation import factors
 from eqdisc.symbolic.pysr.worker import Worker
 
 log = logging.getLogger(__name__)
 
 # The budget is counted in evaluations, so that a seed gives the same result on a busy machine. This many
-# take about a second on one core.
-EVALUATIONS_PER_SECOND = 40_000
+# take about a second on one core, and fewer do where there are more points than this.
+EVALUATIONS_PER_SECOND, FEW_POINTS = 40_000, 250
 # One run from a fresh start takes at most this much of the budget.
 RUN_SECONDS = 1.5
 # The search ends once two runs agree on a formula that is this close; a true one's misfit is about 1.
 CLOSE = 3.0
+# The best few formulas for each factor of a product are multiplied with each other.
+FACTORS_JOINED = 4
 # Raw observations have no known noise to stop at, so a run stops only at this relative error.
 NOISY_STOP = 1e-4
 # The clock ends a search only when the machine is this many times slower than that.
@@ -70,6 +74,12 @@ class PySREngine(Engine):
             self._worker.close()
 
     def search(self, target: SearchTarget) -> list[Candidate]:
+        fronts = [self._search(factor)[:FACTORS_JOINED] for factor in factors(target)]
+        products = (f.expression * g.expression for f, g in product(*fronts)) if fronts else ()
+        joined = ranked(target.candidate(tree, self.name) for tree in finished(products, target))
+        return joined if joined and joined[0].misfit < CLOSE else ranked(joined + self._search(target))
+
+    def _search(self, target: SearchTarget) -> list[Candidate]:
         """Evolve from several fresh starts, since one population soon settles on one idea."""
         found: dict[str, Candidate] = {}
         winners: list[str] = []
@@ -139,7 +149,7 @@ def _request(target: SearchTarget, inputs: dict[str, Expression], seed: int) -> 
         "free": target.free_directions.T.tolist(),
         "binary": ["+", "-", "*", *(theirs for ours, theirs in _BINARY.items() if ours in allowed)],
         "unary": ["square", *(theirs for ours, theirs in _UNARY.items() if ours in allowed)],
-        "evaluations": math.ceil(EVALUATIONS_PER_SECOND * seconds),
+        "evaluations": math.ceil(EVALUATIONS_PER_SECOND * seconds * min(1, FEW_POINTS / len(y))),
         "seconds": SLOWEST * seconds,
         "seed": seed,
     }

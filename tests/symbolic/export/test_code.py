@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from eqdisc.data import Schema
+from eqdisc.data import Column, Schema
+from eqdisc.data.vertical import Layer, Profile, VerticalInput
 from eqdisc.discovery import Discovery
 from eqdisc.discovery.conclusion import Entry
 from eqdisc.discovery.equation import Equation
@@ -144,3 +145,20 @@ def test_latex_keeps_names_as_text_and_its_braces_balance():
     for line in source.splitlines():
         assert line.count("{") == line.count("}")
         assert line.count(r"\left") == line.count(r"\right")
+
+
+@pytest.mark.parametrize("language", LANGUAGES)
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_exported_vertical_input_matches_on_levels_in_either_order(language, order, tmp_path):
+    pressures = (100.0, 300.0, 500.0, 700.0, 850.0, 925.0, 1000.0)
+    profile = Profile("rh", tuple(f"rh_{p:.0f}" for p in pressures), pressures, "ps", 100.0)
+    layers = (Layer("gaussian", 900.0, 60.0), Layer("slab", 450.0, 120.0, -0.7))
+    derived, rng = VerticalInput(profile, "difference", layers), np.random.default_rng(0)
+    schema = Schema((Column("wet", "wet", vertical=derived),), (), profile.sources)
+    equation = Equation(FAMILIES["poisson"], (Constant(0.1) * Variable("wet"),), {"wet": (0, 1, 2)})
+    found = Discovery("int", 10, schema, (Entry(equation, (0.1,), None, 1.0),))
+    values, surface = rng.uniform(0, 100, (50, 7)), np.r_[50, 850, rng.uniform(400, 1050, 48)]
+    numbers = np.c_[np.tile(pressures[::order], (50, 1)), values[:, ::order], surface]
+    (given,) = run(found.export(language), language, ["int_2_wet(x[0:7], x[7:14], x[14])"], numbers, tmp_path)
+    np.testing.assert_allclose(given, derived.evaluate(np.c_[values, 100 * surface]), rtol=1e-10)
+    assert "w_{2}(p) &= " in found.export("latex")
