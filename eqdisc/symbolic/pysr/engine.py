@@ -15,8 +15,8 @@ from eqdisc.symbolic.engine import Candidate, Engine, SearchTarget, ranked
 from eqdisc.symbolic.evaluation import evaluate
 from eqdisc.symbolic.expression import Constant, Expression, Variable
 from eqdisc.symbolic.operators import OPERATORS
+from eqdisc.symbolic.pysr.amplitudes import with_amplitudes
 from eqdisc.symbolic.pysr.environment import chosen_python, launch
-from eqdisc.symbolic.pysr.finishing import finished
 from eqdisc.symbolic.pysr.reading import read_formula
 from eqdisc.symbolic.pysr.separation import factors
 from eqdisc.symbolic.pysr.worker import Worker
@@ -76,7 +76,7 @@ class PySREngine(Engine):
     def search(self, target: SearchTarget) -> list[Candidate]:
         fronts = [self._search(factor)[:FACTORS_JOINED] for factor in factors(target)]
         products = (f.expression * g.expression for f, g in product(*fronts)) if fronts else ()
-        joined = ranked(target.candidate(tree, self.name) for tree in finished(products, target))
+        joined = self.finish(target, with_amplitudes(products, target))
         return joined if joined and joined[0].misfit < CLOSE else ranked(joined + self._search(target))
 
     def _search(self, target: SearchTarget) -> list[Candidate]:
@@ -88,7 +88,7 @@ class PySREngine(Engine):
             inputs = _standardised(target, FAR_FROM_ZERO[run % len(FAR_FROM_ZERO)])
             front = self._evolve(_request(target, inputs, int(seed)))
             trees = (read_formula(text, inputs) for text in front)
-            candidates = ranked(target.candidate(tree, self.name) for tree in finished(trees, target))
+            candidates = self.finish(target, with_amplitudes(trees, target))
             for candidate in candidates:
                 key = form(candidate.expression)
                 found[key] = min(found.get(key, candidate), candidate, key=lambda one: one.cost)

@@ -2,18 +2,23 @@ import ast
 import json
 import os
 import signal
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+import eqdisc
+from benchmarks.pysr import has_the_toys_terms, toy
 from eqdisc.errors import EngineError
 from eqdisc.symbolic.engine import SearchTarget, open_engines
 from eqdisc.symbolic.evaluation import evaluate
-from eqdisc.symbolic.expression import Variable
+from eqdisc.symbolic.expression import Variable, call
 from eqdisc.symbolic.pysr import engine, server
+from eqdisc.symbolic.pysr.amplitudes import with_amplitudes
 from eqdisc.symbolic.pysr.reading import read_formula
+from eqdisc.symbolic.pysr.separation import factors
 
 X = np.linspace(1, 3, 60)
 
@@ -69,3 +74,19 @@ def test_a_worker_that_was_killed_is_replaced(pysr_engine, caplog):
     os.kill(pysr_engine._worker._process.pid, signal.SIGKILL)
     assert pysr_engine.search(curve(X**2, seconds=1))[0].misfit < 2
     assert "Starting it again" in caplog.text
+
+
+def test_a_product_is_split_into_targets_that_its_true_factors_meet():
+    points = np.random.default_rng(0).uniform(-1, 1, (200, 2))
+    x, z = points.T
+    lower = np.hstack([np.polynomial.legendre.legvander(column, 8) for column in points.T])
+    surface = SearchTarget(("x", "z"), points, np.cos(3 * x) * np.sin(5 * z) + x, np.full(200, 0.02), lower)
+    truths = [call("cos", 3 * Variable("x")), call("sin", 5 * Variable("z"))]
+    for factor, truth in zip(factors(surface), truths, strict=True):
+        assert factor.misfit(with_amplitudes([truth], factor)[0]) < 0.1
+    assert factors(replace(surface, values=np.sin(4 * (x + z)))) == []
+
+
+@pytest.mark.usefixtures("with_pysr")
+def test_pysr_alone_gives_the_toy_problems_three_terms():
+    assert has_the_toys_terms(eqdisc.discover(toy(0), "y", engine="pysr").mean)
