@@ -51,10 +51,12 @@ def _rain(folder: Path, engine: str) -> None:
     start, clock = _cpu(), time.monotonic()
     found = eqdisc.discover(january, "precip", exclude=["lat", "lon"], engine=engine)
     times = f"{_cpu() - start:.0f} s of CPU, {time.monotonic() - clock:.0f} s by the clock"
-    vertical = [one for name in found.equation.inputs if (one := found.schema[name].vertical)]
+    vertical = sum(
+        one.fitted_numbers for name in found.equation.inputs if (one := found.schema[name].vertical)
+    )
     print(
         f"GFS rain, engine={engine}: October NLL {-found.log_prob(october).mean():.4f}, "
-        f"{len(found.constants)} constants and {sum(one.fitted_numbers for one in vertical)} in vertical weights",
+        f"{len(found.constants)} constants and {vertical} in vertical weights",
         f"  {times}",
         *(f"  {name} = {text}" for name, text in found.texts.items()),
         sep="\n",
