@@ -60,12 +60,9 @@ def open_grid(source: Any) -> "Dataset | None":
     import xarray
 
     if not paths:
-        return xarray.decode_cf(source, decode_timedelta=False)
+        return _decoded(source)
     try:
-        parts = [
-            xarray.load_dataset(path, engine="zarr" if path.is_dir() else "netcdf4", decode_timedelta=False)
-            for path in paths
-        ]
+        parts = [_load(path) for path in paths]
         _check_units(parts)
         if len(parts) == 1:
             return parts[0]
@@ -101,7 +98,8 @@ def flatten(grid: "Dataset", needs: Iterable[str] = ()) -> pd.DataFrame:
     def put(name: str, variable: "DataArray") -> None:
         if name in columns:
             raise InputError(f"Two variables would both become the column {name!r}. Rename one.")
-        columns[name] = _without_fill(variable.variable.set_dims(sizes).transpose(*dims).values.ravel())
+        values = variable.variable.set_dims(sizes).transpose(*dims).values.ravel()
+        columns[name] = _with_exact_bounds(_without_fill(values), variable.encoding)
         if unit := str(variable.attrs.get("units", "")).strip():
             units[name] = unit
 
@@ -140,6 +138,22 @@ def unflatten(grid: "Dataset", dims: Sequence[str], columns: Mapping[str, Array]
     shape = [grid.sizes[dim] for dim in dims]
     bare = grid.drop_dims([dim for dim in grid.dims if dim not in dims]).coords.to_dataset()
     return bare.drop_encoding().assign({name: (dims, np.reshape(v, shape)) for name, v in columns.items()})
+
+
+def _load(path: Path) -> "Dataset":
+    import xarray
+
+    raw = xarray.load_dataset(path, engine="zarr" if path.is_dir() else "netcdf4", decode_cf=False)
+    return _decoded(raw)
+
+
+def _decoded(grid: "Dataset") -> "Dataset":
+    import xarray
+
+    # Months and years have no fixed length, so xarray refuses them. As numbers they are still in order.
+    units = (str(variable.attrs.get("units", "")) for variable in grid.variables.values())
+    dated = not any(unit.startswith(("months since", "years since")) for unit in units)
+    return xarray.decode_cf(grid, decode_times=dated, decode_timedelta=False).load()
 
 
 def _check_units(parts: list["Dataset"]) -> None:
@@ -199,6 +213,16 @@ def _without_fill(values: Array) -> Array:
     never_written = 9.969209968386869e36
     if values.dtype.kind == "f" and (values >= values.dtype.type(never_written)).any():
         return np.where(values == values.dtype.type(never_written), np.nan, values)
+    return values
+
+
+def _with_exact_bounds(values: Array, encoding: Mapping[Any, Any]) -> Array:
+    """Packing moves a dry 0 or an overcast 1 by up to half a step, which would hide its point mass."""
+    if values.dtype.kind != "f" or "scale_factor" not in encoding:
+        return values
+    half = abs(float(encoding["scale_factor"])) / 2
+    for bound in (0.0, 1.0):
+        values = np.where(np.abs(values - bound) < half, bound, values)
     return values
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from eqdisc.arrays import Array
-from eqdisc.data.cells import as_labels, as_numbers, holds_dates, holds_numbers
+from eqdisc.data.cells import as_labels, as_numbers, holds_dates, holds_numbers, suspected_fills
 from eqdisc.data.names import find_column, listed
 from eqdisc.data.tables import read_table
 from eqdisc.data.vertical import VerticalInput
@@ -134,6 +134,9 @@ class Schema:
                     aside[f"the same as {twin.name!r}" if twin else "constant"].append(name)
         columns.sort(key=lambda column: (column.marks_gaps, frame.columns.get_loc(column.source)))
         notes = [f"Set aside {listed(names, MAX_COLUMNS)}: {reason}." for reason, names in aside.items()]
+        notes += suspected_fills({column.name: (column.lower, column.upper) for column in columns})
+        if labelled := [column.name for column in columns if column.categories]:
+            notes.append(f"Read as categories: {listed(labelled, MAX_COLUMNS)}.")
         if filled := [column.name for column in columns if column.had_gaps]:
             notes.append(
                 f"A gap or infinity in {listed(filled, MAX_COLUMNS)} takes the column's median, "

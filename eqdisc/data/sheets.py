@@ -17,6 +17,7 @@ from eqdisc.errors import InputError
 
 # Lines that are enough to see the separator, and to get past a title.
 _HEAD_LINES = 60
+_SAMPLE_LINES = 8
 # Fewer than pandas takes by default: "None" is often a real label.
 _GAPS = ["", "NA", "NaN", "nan", "N/A", "n/a", "#N/A", "null", "NULL"]
 _COMMA_NUMBER = r"\s*[-+]?[\d.]*\d,\d+(?:[eE][-+]?\d+)?\s*"
@@ -29,17 +30,30 @@ def read_delimited(path: Path) -> pd.DataFrame:
 
     with get_handle(path, "r", encoding="utf-8-sig", compression="infer") as opened:
         lines = [line.rstrip("\r\n") + "\n" for line in islice(opened.handle, _HEAD_LINES)]
-    sample = "".join([line for line in lines if line.strip()][-8:])
-    marks = [mark for mark in ",;\t|" if mark in sample] or [" "]
+    filled = [line for line in lines if line.strip()]
+    sample = "".join(filled[1:][-_SAMPLE_LINES:] or filled)
+    # Spaces part the cells only where nothing else does, and a single column has no separator at all.
+    marks = [mark for mark in ",;\t|" if mark in sample] or [
+        " " if re.search(r"\d +\S|\S +[-+.]?\d", sample) else ","
+    ]
     dialect = Detector().detect(sample, delimiters=marks) if len(marks) > 1 else None
     separator = dialect.delimiter if dialect and dialect.delimiter else marks[0]
-    rows = list(csv.reader(io.StringIO("".join(lines)), delimiter=separator, skipinitialspace=True))
+    # NumPy writes its header as a comment.
+    bare = [
+        re.sub(r"^# +", "", line.strip(" \n") if separator == " " else line).rstrip("\n") for line in lines
+    ]
+    rows = list(csv.reader(io.StringIO("\n".join(bare)), delimiter=separator, skipinitialspace=True))
     start = _header_row(rows, path)
+    if separator == " " and len({len(row) for row in rows[start:] if row}) > 1:
+        raise InputError(
+            f"The lines of {path} differ in their number of cells. Separate the cells by commas."
+        )
     read = partial(
         pd.read_csv,
         path,
         sep=r"\s+" if separator == " " else separator,
-        skiprows=start,
+        skiprows=start + (separator == " "),
+        names=range(len(rows[start])) if separator == " " else None,
         skipinitialspace=True,
         index_col=False,
         keep_default_na=False,

@@ -70,6 +70,8 @@ def _stacked(paths: list[Path]) -> pd.DataFrame:
 
 
 def _read_file(path: Path) -> pd.DataFrame:
+    if not path.is_file() and not path.is_dir():
+        raise InputError(f"{path} is a pipe or a device, which cannot be read twice. Save it as a file.")
     try:
         frame = _READERS.get(path.suffix.lower(), read_delimited)(path)
     except (InputError, MemoryError):

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from eqdisc.arrays import Array
-from eqdisc.data.cells import as_labels, as_numbers, holds_numbers
+from eqdisc.data.cells import as_labels, as_numbers, holds_numbers, suspected_fills
 from eqdisc.data.grids import AREA
 from eqdisc.data.names import find_column, listed, match_column
 from eqdisc.data.tables import read_table
@@ -93,9 +93,17 @@ def split_target(
         idle = np.count_nonzero(usable & (counts == 0))
         notes.append(f"Rows count by {weights!r}" + (f"; set aside {idle:,} where it is 0." if idle else "."))
         usable &= counts > 0
-    others = frame.drop(columns=[*chosen, target])
+    others = frame.drop(columns=[*chosen, target]).assign(**_index_columns(frame))
+    notes += suspected_fills({target: (y[usable].min(), y[usable].max())})
     whole = Labelled(frame[chosen], y, target, np.arange(len(y)), tuple(notes), others, counts)
     return whole if usable.all() and counts is None else whole.take(usable)
+
+
+def _index_columns(frame: pd.DataFrame) -> dict[str, Array]:
+    """The index's times and named levels, which may say when and where each row is."""
+    levels = [frame.index.get_level_values(i) for i in range(frame.index.nlevels)]
+    named = {str(level.name or "index"): level for level in levels if level.name or level.dtype.kind == "M"}
+    return {name: level.array for name, level in named.items() if name not in frame}
 
 
 def _weights(column: pd.Series, usable: Array) -> Array:

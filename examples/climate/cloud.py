@@ -22,4 +22,4 @@ train, test = Air.of_columns(january), Air.of_columns(october)
 for name, error in tuned_errors(
     train, january.cloud_total, test, october.cloud_total, october.cell_area
 ).items():
-    print(f"RMSE of {name}'s formula, tuned: {error:.4f}")
+    print(f"RMSE of {name}: {error:.4f}")

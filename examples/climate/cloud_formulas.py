@@ -25,14 +25,14 @@ class Air:
         return cls(rh / 100, t, qc, 100.0 * np.array(levels), table[["ps"]].to_numpy())
 
 
-def sundqvist(air, at_surface=0.9, aloft=0.7, steepness=2.0, saturated=1.05):
+def sundqvist(air, at_surface=0.9, aloft=0.7, steepness=2.0, saturated=1.0):
     """1 − √((RH_sat − RH) / (RH_sat − RH₀)), where the critical humidity RH₀ changes with height."""
     blend = np.exp(1 - np.maximum(air.surface_pressure / air.pressure, 1) ** steepness)
     critical = aloft + (at_surface - aloft) * blend
     return 1 - np.sqrt(np.clip((saturated - air.humidity) / np.maximum(saturated - critical, 1e-6), 0, 1))
 
 
-def teixeira(air, log_ratio=1.0, saturated=1.05):
+def teixeira(air, log_ratio=1.0, saturated=1.0):
     """Detrainment D against erosion K: 2 / (1 + √(1 + 4 K q_sat (RH_sat − RH) / (D q_c)))."""
     celsius = air.temperature - 273.15
     q_sat = 0.622 * 611.2 * np.exp(17.67 * celsius / (celsius + 243.5)) / air.pressure
@@ -47,18 +47,24 @@ def total_cover(air, layers):
     return 1 - np.prod((1 - np.maximum(layers, above)) / (1 - above), axis=1)
 
 
+# Each formula with its starting constants: as it is usually written, and with RH_sat tuned too.
+FORMULAS = {
+    "Sundqvist": (sundqvist, [0.9, 0.7, 2.0]),
+    "Sundqvist, free RH_sat": (sundqvist, [0.9, 0.7, 2.0, 1.05]),
+    "Teixeira": (teixeira, [1.0]),
+    "Teixeira, free RH_sat": (teixeira, [1.0, 1.05]),
+}
+
+
 def tuned_errors(train, observed, test, truth, weights=None):
     """Tune each formula on `train`, and return its root mean square error on `test`."""
     errors = {}
-    for formula in (sundqvist, teixeira):
+    for name, (formula, start) in FORMULAS.items():
 
         def misfit(constants, air=train, cover=observed, formula=formula):
             return total_cover(air, formula(air, *constants)) - cover
 
-        start = np.array(formula.__defaults__)
-        fits = [least_squares(misfit, start * scale, max_nfev=60) for scale in (1, 0.8, 1.2)]
+        fits = [least_squares(misfit, scale * np.array(start), max_nfev=60) for scale in (1, 0.8, 1.2)]
         best = min(fits, key=lambda fit: fit.cost).x
-        errors[formula.__name__.title()] = np.sqrt(
-            np.average(misfit(best, test, truth) ** 2, weights=weights)
-        )
+        errors[name] = np.sqrt(np.average(misfit(best, test, truth) ** 2, weights=weights))
     return errors

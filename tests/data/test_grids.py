@@ -4,6 +4,7 @@ import pytest
 import xarray as xr
 
 from eqdisc.data import Schema, read_table, split_target
+from eqdisc.data.coordinates import time_column, time_order
 from eqdisc.data.grids import unflatten
 from eqdisc.errors import InputError
 
@@ -89,3 +90,19 @@ def test_columns_go_back_on_the_grid(grid):
     table = read_table(grid, ["rh_850", "orog"])
     back = unflatten(grid, table.attrs["dims"], {"rain": table.rain})
     xr.testing.assert_equal(back.rain, grid.rain)
+
+
+@pytest.mark.parametrize(
+    "time", [{"units": "months since 2000-01"}, {"units": "days since 1-1-1", "calendar": "360_day"}]
+)
+def test_model_calendars_keep_their_order(grid, tmp_path, time):
+    grid.assign_coords(time=("time", [59, 2], time)).to_netcdf(tmp_path / "t.nc")
+    table = read_table(tmp_path / "t.nc")
+    assert list(time_order(table[time_column(table)])) == [1] * 20 + [0] * 20
+
+
+def test_dry_cells_stay_exactly_zero_under_a_packing_offset(grid, tmp_path):
+    grid["rain"][0] = 0
+    packing = {"dtype": "int16", "scale_factor": 0.0007, "add_offset": 3.21, "_FillValue": -32767}
+    grid.to_netcdf(tmp_path / "t.nc", encoding={"rain": packing})
+    assert (read_table(tmp_path / "t.nc").rain == 0).sum() == 20

@@ -10,6 +10,8 @@ SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
 SAME = {
     "tabs": CLEAN.replace(",", "\t"),
     "spaces": CLEAN.replace(",", "  "),
+    "NumPy's header": "# " + CLEAN.replace(",", " "),
+    "aligned by spaces": "  " + CLEAN.replace(",", "   ").replace("\n", " \n  "),
     "decimal commas": SEMICOLONS,
     "mark of byte order": "\ufeff" + CLEAN,
     "carriage returns": CLEAN.replace("\n", "\r"),
@@ -27,6 +29,7 @@ REFUSED = {
     "decimals or thousands": "x\ty\n1,234\t1\n5,678\t2\n",
     "with a point": "x;y\n1,5;1.234\n2,5;5.678\n",
     "More than one column": "x,x,y\n1,2,3\n4,5,6\n",
+    "number of cells": "T (K) y\n1 2\n3 4\n",
     "line 5": CLEAN + "1,5,Oslo,2\n",
 }
 
@@ -50,3 +53,8 @@ def test_other_formats_read_as_the_clean_file(tmp_path):
     EXPECTED.to_excel(tmp_path / "t.xlsx", index=False, startrow=2, startcol=1)
     for path in tmp_path.iterdir():
         pd.testing.assert_frame_equal(read_table(path), EXPECTED, check_dtype=False)
+
+
+def test_a_single_column_may_have_a_space_in_its_name(tmp_path):
+    (tmp_path / "t.csv").write_text("T (K)\n1.5\n2\n")
+    assert read_table(tmp_path / "t.csv").to_dict("list") == {"T (K)": [1.5, 2]}

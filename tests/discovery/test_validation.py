@@ -61,3 +61,8 @@ def test_rows_outside_the_training_range_are_marked():
     outside, sentence = outside_range({"a": (0, 2), "b": (3, 5)}, np.array([[1, 4], [3, 4], [2, 3]]))
     assert list(outside) == [False, True, False]
     assert sentence == "1 of 3 rows lie outside the training range of 'a'."
+
+
+def test_an_index_of_times_blocks_like_a_column(table):
+    test = hold_out(split_target(table.set_index(pd.date_range("2020", periods=1000, tz="UTC")), "y")).test
+    np.testing.assert_array_equal(test, np.arange(1000) >= 800)
