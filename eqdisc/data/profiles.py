@@ -15,7 +15,7 @@ from eqdisc.errors import InputError
 
 Request = str | bool | Sequence[str] | Mapping[str, Mapping[str, float]] | None
 
-_LEVEL = re.compile(r"(?i)(.*?\D)[ _]?(\d+(?:\.\d+)?)[ _]?(?:hpa|pa|mb)?")
+_LEVEL = re.compile(r"(?i)(.*?\D)(\d+(?:\.\d+)?)([ _]?(?:hpa|pa|mb))?")
 _SURFACE = re.compile(
     r"(?i)ps|sp|p_?(?:sfc|srf|surf)(?:_aver)?|pres_?sfc|(?:surface|sfc)[ _](?:air_)?pressure"
 )
@@ -94,11 +94,14 @@ def with_derived(schema: Schema, inputs: Sequence[VerticalInput], table: Any) ->
 
 
 def _families(names: Sequence[str]) -> dict[str, dict[str, float]]:
-    families: dict[str, dict[str, float]] = defaultdict(dict)
+    """Group names that differ only in a number. The wind at 10 m, u10, is no level of u_1000 … u_100."""
+    spellings: dict[tuple[str, str], dict[str, float]] = defaultdict(dict)
     for name in names:
         if match := _LEVEL.fullmatch(name):
-            families[match[1].rstrip(" _")][name] = float(match[2])
-    return dict(families)
+            spellings[match[1], match[3]][name] = float(match[2])
+    # Of two spellings of one variable, the one with more levels comes last and stays.
+    ordered = sorted(spellings.items(), key=lambda item: (len(item[1]), item[0][0]))
+    return dict(sorted({stem.rstrip(" _"): levels for (stem, _), levels in ordered}.items()))
 
 
 def _named(families: dict[str, dict[str, float]], name: str) -> tuple[str, dict[str, float]]:

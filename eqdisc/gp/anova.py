@@ -7,6 +7,7 @@ from itertools import combinations
 import numpy as np
 from scipy import special
 
+from eqdisc.gp.axis import SMOOTH
 from eqdisc.gp.components import Part
 from eqdisc.gp.latent import Latent
 from eqdisc.gp.posterior import axes_of
@@ -14,14 +15,13 @@ from eqdisc.gp.terms import Points, Term, blocks, features
 
 # The chance that independent inputs are taken for dependent ones.
 _FALSE_ALARM = 1e-3
-_TEST_LENGTHSCALE = 0.3
 # Relative to a feature's mean square. It settles which of two near-copies takes what they both can explain.
 _RIDGE = 1e-6
 
 
 def dependent(latent: Latent, points: Points) -> bool:
     """Say whether the trends or curvatures of any two of the latent's inputs are clearly correlated."""
-    terms = [Term.leading([axis.basis(_TEST_LENGTHSCALE)], size=2) for axis in axes_of(latent.terms)]
+    terms = [Term.leading([axis.basis(SMOOTH)], size=2) for axis in axes_of(latent.terms)]
     if len(terms) < 2:
         return False
     owner = np.repeat(np.arange(len(terms)), [len(term) for term in terms])

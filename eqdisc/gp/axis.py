@@ -12,6 +12,8 @@ from eqdisc.gp.marginal import MARGIN, Marginal, Warp
 # The lengthscales that the evidence chooses from, as shares of the warped range. The first gives a straight
 # line, and the last is two of the marginal's nodes apart.
 LENGTHSCALES = (16.0, 5.0, 2.0, 1.1, 0.7, 0.46, 0.3, 0.2, 0.135, 0.09, 0.06, 0.04, 0.025)
+# The one for a first look at an input: its eigenfunctions are close to low-degree polynomials.
+SMOOTH = 0.3
 # Categories sit at the integers, where so short a lengthscale makes them independent.
 _CATEGORY_LENGTHSCALE = 0.01
 # An input with no more values than this is shown at those values, not as a curve.
@@ -38,7 +40,7 @@ class Axis:
         if categorical:
             return cls(column, Marginal.of(x, bins=len(x)), None)
         warp = Warp.learn(x)
-        return cls(column, Marginal.of(x, warp=warp), warp)
+        return cls(column, Marginal.estimate(x, warp), warp)
 
     @cached_property
     def lengthscales(self) -> tuple[float, ...]:
@@ -81,10 +83,12 @@ class Axis:
 
     def basis(self, lengthscale: float) -> "Basis":
         """Return the eigenfunctions at the nearest lengthscale that this input has."""
-        nearest = min(self.lengthscales, key=lambda offered: abs(np.log(offered / lengthscale)))
-        if nearest not in self._bases:
-            self._bases[nearest] = Basis.solve(self, nearest)
-        return self._bases[nearest]
+        if lengthscale not in self._bases:
+            nearest = min(self.lengthscales, key=lambda offered: abs(np.log(offered / lengthscale)))
+            self._bases[lengthscale] = (
+                Basis.solve(self, nearest) if nearest == lengthscale else self.basis(nearest)
+            )
+        return self._bases[lengthscale]
 
     def kernel(self, u: Array, lengthscale: float) -> tuple[Array, Array]:
         """Return k̃(u, nodes) and k̃(u, u), where k̃ = k − m mᵀ / M is the RBF kernel given a zero mean."""

@@ -1,6 +1,7 @@
 """The additive GP as a scikit-learn estimator."""
 
 import logging
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, fields
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, Self
@@ -18,8 +19,9 @@ from eqdisc.errors import InputError
 from eqdisc.gp import state
 from eqdisc.gp.comparison import Standing
 from eqdisc.gp.components import Component
-from eqdisc.gp.job import Job
-from eqdisc.gp.posterior import Posterior, axes_of
+from eqdisc.gp.job import Fitted, Job
+from eqdisc.gp.posterior import Posterior
+from eqdisc.gp.stand_ins import StandIn
 from eqdisc.likelihoods import Likelihood, candidates, for_target
 
 if TYPE_CHECKING:
@@ -43,17 +45,9 @@ class AdditiveGP(RegressorMixin, BaseEstimator):
         seed: For subsamples of the rows and for posterior draws.
         surface_pressure: The column below which levels are masked, "auto" to go by its name, or None.
         resolution: The step to which y was rounded. Scores are then the log probabilities of intervals.
-
-    Attributes:
-        likelihood_: The family in use.
-        components_: All components, largest Sobol index first.
-        schema_: How the columns of X are encoded.
     """
 
-    schema_: Schema
-    posterior_: Posterior
-    components_: list[Component]
-    standings_: list[Standing]
+    fitted_: Fitted
 
     def __init__(
         self,
@@ -74,158 +68,170 @@ class AdditiveGP(RegressorMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn the components, their hyperparameters and the posterior. Weights are relative."""
-        frame, target = read_table(X), str(getattr(y, "name", None) or "y")
-        y, weights = _per_row(y, len(frame), target), _weights(sample_weight, len(frame))
-        if not weights.all():
-            frame, y, weights = frame[weights > 0], y[weights > 0], weights[weights > 0]
-        families = self._families(y, target)
-        schema = Schema.learn(frame)
+        job, target = self._job(X, y, sample_weight), _name(y)
+        step = self.resolution
+        if step is not None and not (isinstance(step, Real) and 0 < step <= np.ptp(job.y)):
+            raise InputError(f"resolution is {step!r}. Give the step to which {target!r} was rounded, such as 0.1.")
+        names = candidates(job.y) if self.likelihood == "auto" else [self.likelihood]
+        families = [for_target(name, job.y, target).rounded(step) for name in names]
+        schema = Schema.learn(job.frame)
         profiles = find_profiles(schema, self.profiles, self.surface_pressure)
-        job = Job(frame, y, weights / weights.mean(), self.max_order, np.random.default_rng(self.seed))
         # The matrices are small, and a second BLAS thread stalls whenever its core is busy.
         with threadpool_limits(1, "blas"):
-            fitted = job.run(without_levels(schema, profiles), profiles, families)
-        self.schema_, self.posterior_, self.components_, self.standings_ = fitted
-        if self.likelihood == "auto":
-            reason = (
-                f"chosen among {len(families)} by held-out score"
-                if self.standings_
-                else f"which suits the values of {target!r}"
-            )
-            log.info(f"Likelihood: {self.likelihood_.name}, {reason}.")
+            self.fitted_ = job.run(without_levels(schema, profiles), profiles, families)
+        if self.fitted_.standings:
+            log.info(f"Likelihood: {self.likelihood_.name}, chosen among {len(names)} by held-out score.")
+        elif self.likelihood == "auto":
+            log.info(f"Likelihood: {self.likelihood_.name}, which suits the values of {target!r}.")
         return self
 
-    def _families(self, y: Array, target: str) -> list[Likelihood]:
-        """Check the settings and the target, and return the likelihoods to try."""
-        if not isinstance(self.max_order, Integral) or not 1 <= self.max_order <= MAX_ORDER:
-            raise InputError(f"max_order is {self.max_order!r}. Give a whole number from 1 to {MAX_ORDER}.")
-        if not isinstance(self.seed, Integral | None) or (self.seed or 0) < 0:
-            raise InputError(f"seed is {self.seed!r}. Give a whole number ≥ 0.")
-        if len(y) < MIN_ROWS:
-            raise InputError(f"There are too few rows to fit: {len(y)}. Give at least {MIN_ROWS}.")
-        if y.min() == y.max():
-            raise InputError(
-                f"{target!r} is {y[0]:g} in every row, so there is nothing to explain. Check the column."
-            )
-        step = self.resolution
-        if step is not None and not (isinstance(step, Real) and 0 < step <= np.ptp(y)):
-            raise InputError(
-                f"resolution is {step!r}. Give the step to which {target!r} was rounded, such as 0.1."
-            )
-        names = candidates(y) if self.likelihood == "auto" else [self.likelihood]
-        return [for_target(name, y, target).rounded(step) for name in names]
+    def refit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Solve for the posterior on other rows, with the likelihood and the kernel as they are."""
+        job = self._job(X, y, sample_weight)
+        self.likelihood_.check(job.y, _name(y))
+        with threadpool_limits(1, "blas"):
+            self.fitted_ = job.refit(self.fitted_)
+        return self
 
     @property
     def likelihood_(self) -> Likelihood:
-        return self.posterior_.likelihood
+        return self._posterior.likelihood
+
+    @property
+    def components_(self) -> list[Component]:
+        """All components, largest Sobol index first."""
+        return self._fitted.components
+
+    @property
+    def schema_(self) -> Schema:
+        """How the columns of X are encoded, and the inputs derived from profiles."""
+        return self._fitted.schema
+
+    @property
+    def inputs_(self) -> tuple[str, ...]:
+        """The encoded columns that some component uses."""
+        names = self.schema_.names
+        return tuple(names[axis.column] for axis in self._posterior.axes)
 
     @property
     def n_features_in_(self) -> int:
         return len(self.schema_.sources)
 
-    @property
-    def inputs_(self) -> tuple[str, ...]:
-        """The encoded columns that some component uses."""
-        terms = [term for latent in self.posterior_.latents for term in latent.terms]
-        return tuple(self.schema_.names[axis.column] for axis in axes_of(terms))
-
     def encode(self, X: Any) -> Array:
         """Return X as the matrix that the kernels see, with the columns `schema_.names`."""
-        check_is_fitted(self)
         return self.schema_.encode(X)
 
     def predict(self, X: Any) -> Array:
         """Return E[y]."""
-        columns = self._columns(X)
-        return self.posterior_.mean(columns)
+        return self._posterior.mean(self._columns(X))
 
     def predict_f(self, X: Any) -> tuple[Array, Array]:
         """Return the latents' means and variances, each of shape (rows, parameters)."""
-        columns = self._columns(X)
-        mean, variance = self.posterior_.moments(columns)
+        mean, variance = self._posterior.moments(self._columns(X))
         return mean.T, variance.T
 
     def log_prob(self, X: Any, y: Any) -> Array:
         """Return the log predictive density of each row."""
         columns = self._columns(X)
-        return self.posterior_.log_prob(columns, _per_row(y, len(columns), "y"))
+        return self._posterior.log_prob(columns, _per_row(y, len(columns), _name(y)))
 
     def sample(self, X: Any, draws: int = 1, seed: int | None = None) -> Array:
         """Return draws from each row's predictive distribution, shape (draws, rows)."""
-        columns = self._columns(X)
-        return self.posterior_.sample(columns, draws, np.random.default_rng(seed))
+        return self._posterior.sample(self._columns(X), draws, np.random.default_rng(seed))
 
     def elbo(self, X: Any, y: Any) -> float:
         """Return Σ E_q[log p(y | f)] − KL on these rows."""
         columns = self._columns(X)
-        return self.posterior_.elbo(columns, _per_row(y, len(columns), "y"))
+        return self._posterior.elbo(columns, _per_row(y, len(columns), _name(y)))
 
     def sobol(self) -> pd.DataFrame:
         """Return each component's share of its latent's variance, with a 95% interval, largest first."""
-        check_is_fitted(self)
         table = pd.DataFrame(
-            [
-                (c.parameter, c.inputs, c.index, c.share.lower, c.share.upper, c.share.own)
-                for c in self.components_
-            ],
+            [(c.parameter, c.inputs, *asdict(c.share).values()) for c in self.components_],
             columns=["parameter", "inputs", "index", "lower", "upper", "own"],
         )
         return table.assign(shared=table["index"] - table["own"])
 
     def comparison(self) -> pd.DataFrame:
         """Return the likelihoods that "auto" tried, with their mean held-out NLL, best first."""
-        check_is_fitted(self)
-        return pd.DataFrame(map(asdict, self.standings_), columns=[field.name for field in fields(Standing)])
+        return _table(self._fitted.standings, Standing)
+
+    def stand_ins(self) -> pd.DataFrame:
+        """Return each input in use beside every other that could take its place."""
+        return _table(self._fitted.stand_ins, StandIn)
 
     def to_gpflow(self) -> "gpflow.models.SVGP":
         """Return the same model as a GPflow SVGP. It takes inputs as `encode` gives them."""
-        check_is_fitted(self)
+        posterior = self._posterior
         from eqdisc.gp.svgp import to_svgp
 
-        return to_svgp(self.posterior_)
+        return to_svgp(posterior)
 
     def to_state(self) -> state.State:
         """Return everything that `from_state` needs, as numbers, text and arrays."""
-        fitted = state.to_state(self.posterior_, self.components_)
-        return {
-            "settings": self.get_params(),
-            "schema": self.schema_.to_json(),
-            "standings": [asdict(one) for one in self.standings_],
-            **fitted,
-        }
+        return {"settings": _plain(self.get_params()), **state.to_state(self._fitted)}
 
     @classmethod
     def from_state(cls, saved: state.State) -> Self:
         model = cls(**saved["settings"])
-        model.schema_ = Schema.from_json(saved["schema"])
-        model.posterior_, model.components_ = state.from_state(saved)
-        model.standings_ = [Standing(**one) for one in saved["standings"]]
+        model.fitted_ = state.from_state(saved)
         return model
+
+    @property
+    def _fitted(self) -> Fitted:
+        check_is_fitted(self)
+        return self.fitted_
+
+    @property
+    def _posterior(self) -> Posterior:
+        return self._fitted.posterior
+
+    def _job(self, X: Any, y: Any, sample_weight: Any) -> Job:
+        if not isinstance(self.max_order, Integral) or not 1 <= self.max_order <= MAX_ORDER:
+            raise InputError(f"max_order is {self.max_order!r}. Give a whole number from 1 to {MAX_ORDER}.")
+        if not isinstance(self.seed, Integral | None) or (self.seed or 0) < 0:
+            raise InputError(f"seed is {self.seed!r}. Give a whole number ≥ 0.")
+        frame, target = read_table(X), _name(y)
+        y = _per_row(y, len(frame), target)
+        weights = np.ones(len(y)) if sample_weight is None else _per_row(sample_weight, len(y), "sample_weight")
+        if (weights < 0).any():
+            raise InputError("sample_weight has negative values. Give weights ≥ 0.")
+        if not weights.all():
+            frame, y, weights = frame[weights > 0], y[weights > 0], weights[weights > 0]
+        if len(y) < MIN_ROWS:
+            raise InputError(f"There are too few rows to fit: {len(y)}. Give at least {MIN_ROWS}.")
+        if y.min() == y.max():
+            raise InputError(f"{target!r} is {y[0]:g} in every row, so there is nothing to explain. Check the column.")
+        return Job(frame, y, weights / weights.mean(), self.max_order, np.random.default_rng(self.seed))
 
     def _columns(self, X: Any) -> Array:
         """Encode X, of which only the columns in use need be there."""
-        check_is_fitted(self)
-        names = self.schema_.names
         used = self.schema_.encode(X, self.inputs_)
         # Untouched columns take no memory.
-        matrix = np.zeros((len(used), len(names)), order="F")
-        matrix[:, [names.index(name) for name in self.inputs_]] = used
+        matrix = np.zeros((len(used), len(self.schema_.columns)), order="F")
+        matrix[:, [axis.column for axis in self._posterior.axes]] = used
         return matrix
+
+
+def _name(y: Any) -> str:
+    return str(getattr(y, "name", None) or "y")
 
 
 def _per_row(values: Any, rows: int, name: str) -> Array:
     if np.shape(values) not in ((rows,), (rows, 1)):
-        raise InputError(
-            f"{name!r} has shape {np.shape(values)}, but X has {rows} rows. Give one value a row."
-        )
+        raise InputError(f"{name!r} has shape {np.shape(values)}, but X has {rows} rows. Give one value a row.")
     numbers = as_numbers(pd.Series(np.ravel(values), name=name))
     if bad := np.count_nonzero(~np.isfinite(numbers)):
         raise InputError(f"{name!r} is missing or infinite in {bad:,} rows. Drop those rows.")
     return numbers
 
 
-def _weights(sample_weight: Any, rows: int) -> Array:
-    weights = np.ones(rows) if sample_weight is None else _per_row(sample_weight, rows, "sample_weight")
-    if (weights < 0).any():
-        raise InputError("sample_weight has negative values. Give weights ≥ 0.")
-    return weights
+def _table(records: Iterable[Any], kind: type[Any]) -> pd.DataFrame:
+    return pd.DataFrame(map(asdict, records), columns=[field.name for field in fields(kind)])
+
+
+def _plain(setting: Any) -> Any:
+    """Return a setting with NumPy's scalars and other containers turned into JSON's own types."""
+    if isinstance(setting, Mapping):
+        return {str(key): _plain(value) for key, value in setting.items()}
+    return np.asarray(setting).tolist()

@@ -50,13 +50,12 @@ class Frame:
             self._priors[bases] = reduce(np.multiply, factors), (outside + truncated) / 2
         return self._priors[bases]
 
-    def best(self, root: Array, scores: Array, start: tuple[Basis, ...]) -> Choice:
-        """Climb from `start` to the best lengthscales, given data that says rootᵀw ~ N(scores, I)."""
-        best = self.score(root, scores, start)
-        seen = {start}
+    def climb(self, root: Array, scores: Array, best: Choice) -> Choice:
+        """Climb from a scored choice to the best lengthscales."""
+        seen = {best.bases}
         while True:
             before = best
-            for i in range(len(start)):
+            for i in range(len(best.bases)):
                 for direction in -1, 1:
                     while (bases := _moved(best.bases, i, direction)) not in seen:
                         seen.add(bases)
@@ -67,7 +66,7 @@ class Frame:
                 return best
 
     def score(self, root: Array, scores: Array, bases: tuple[Basis, ...]) -> Choice:
-        """Return these lengthscales with their best variance."""
+        """Return these lengthscales with their best variance, given data that says rootᵀw ~ N(scores, I)."""
         covariance, cost = self.prior(bases)
         spectrum, directions = np.linalg.eigh(root.T @ covariance @ root)
         ratios = np.outer(self._variances, np.maximum(spectrum, 0))

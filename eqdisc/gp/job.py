@@ -1,7 +1,7 @@
 """The stages of one fit, in order: vertical inputs, the likelihood, the GP, its components."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -16,14 +16,26 @@ from eqdisc.gp.components import Component
 from eqdisc.gp.posterior import Posterior
 from eqdisc.gp.rows import Rows
 from eqdisc.gp.sobol import decompose
-from eqdisc.gp.training import train
+from eqdisc.gp.training import resolve, train
+from eqdisc.gp.stand_ins import StandIn, find_stand_ins
 from eqdisc.gp.vertical import learn_vertical_inputs
 from eqdisc.likelihoods import Likelihood
 
-# Rows that stand for the inputs' joint distribution in the Sobol indices.
-_SOBOL_ROWS = 20_000
+# Rows that stand for the inputs' joint distribution in the Sobol indices, and in the search for stand-ins.
+_SOBOL_ROWS, _STAND_IN_ROWS = 20_000, 3000
 # Rows from which vertical weights are learned. They are a dozen numbers each, so more would add little.
 _VERTICAL_ROWS = 30_000
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """All that a fit learns."""
+
+    schema: Schema
+    posterior: Posterior
+    components: list[Component]
+    standings: list[comparison.Standing]
+    stand_ins: list[StandIn]
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +50,7 @@ class Job:
 
     def run(
         self, scalars: Schema, profiles: Sequence[Profile], families: Sequence[Likelihood]
-    ) -> tuple[Schema, Posterior, list[Component], list[comparison.Standing]]:
+    ) -> Fitted:
         likelihood, standings = families[0], []
         schema = self._derive(scalars, profiles, likelihood)
         rows = self._rows(schema)
@@ -52,7 +64,14 @@ class Job:
                 schema = self._derive(scalars, profiles, likelihood)
                 rows = self._rows(schema)
         posterior = train(rows, likelihood, self.max_order, self.rng)
-        return schema, posterior, self._components(schema, rows, posterior), standings
+        stand_ins = find_stand_ins(rows.sample(_STAND_IN_ROWS, self.rng), posterior.axes, schema.names)
+        return Fitted(schema, posterior, self._components(schema, rows, posterior), standings, stand_ins)
+
+    def refit(self, fitted: Fitted) -> Fitted:
+        """Solve again for the posterior on this table, with the kernel and all else as they are."""
+        rows = Rows.place(fitted.posterior.axes, fitted.schema.encode(self.frame), self.y, self.weights)
+        posterior = resolve(rows, fitted.posterior)
+        return replace(fitted, posterior=posterior, components=self._components(fitted.schema, rows, posterior))
 
     def _rows(self, schema: Schema) -> Rows:
         matrix = schema.encode(self.frame)

@@ -15,6 +15,8 @@ MARGIN = 0.25
 # In nats a row. Milder skew is not worth bending a straight line for.
 _MIN_WARP_GAIN = 0.1
 _QUANTILES = 256
+# The Kolmogorov–Smirnov test at the 0.1% level, and the distinct values that give it the power to mean much.
+_KOLMOGOROV, _MIN_UNIFORM_VALUES = 1.95, 1000
 
 
 @dataclass(frozen=True)
@@ -89,3 +91,15 @@ class Marginal:
         nodes = np.column_stack([mean + lean - reach, mean + lean + reach])
         weights = np.column_stack([reach + lean, reach - lean]) * (mass / (2 * reach * len(x)))[:, None]
         return cls(warp.inverse(nodes.ravel()), weights.ravel())
+
+    @classmethod
+    def estimate(cls, x: Array, warp: Warp) -> "Marginal":
+        """Like `of`, but a sample that passes for a uniform one gives the uniform distribution on its range.
+
+        Designed experiments are uniform, and the sample's own unevenness would blur their Sobol indices.
+        """
+        ordered = np.sort(x)
+        even = np.linspace(ordered[0], ordered[-1], len(x))
+        distance = np.abs(ordered - even).max() / (np.ptp(even) or 1.0)
+        continuous = np.count_nonzero(np.diff(ordered)) >= _MIN_UNIFORM_VALUES
+        return cls.of(even if continuous and distance * np.sqrt(len(x)) < _KOLMOGOROV else ordered, warp=warp)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -32,10 +33,15 @@ class Posterior:
     likelihood: Likelihood
     latents: tuple[Latent, ...]
 
+    @cached_property
+    def axes(self) -> list[Axis]:
+        """The inputs in use."""
+        return axes_of(term for latent in self.latents for term in latent.terms)
+
     def moments(self, matrix: Array) -> tuple[Array, Array]:
         """Return the latents' means and variances, each of shape (latents, rows)."""
         mean, variance = np.empty((2, len(self.latents), len(matrix)))
-        for chunk, points in batches(axes_of(t for latent in self.latents for t in latent.terms), matrix):
+        for chunk, points in batches(self.axes, matrix):
             for i, latent in enumerate(self.latents):
                 mean[i, chunk], variance[i, chunk] = latent.moments(*latent.design(points))
         return mean, variance

@@ -1,5 +1,6 @@
 """Training rows, taken a chunk at a time so that memory stays flat."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,10 +9,12 @@ import numpy as np
 
 from eqdisc.arrays import Array
 from eqdisc.gp.axis import Axis
-from eqdisc.gp.terms import Points
+from eqdisc.gp.terms import Interpolations, Points
 
 # Large enough to hide Python's overhead, small enough for a chunk's arrays to stay in the cache.
 _CHUNK = 4096
+# Up to this many cells, their interpolation weights are kept from pass to pass (at most 130 MB).
+_MAX_REMEMBERED = 2_500_000
 # Distances computed in the search for neighbours, and the rows searched, which leaves 200 to ask about.
 _NEIGHBOUR_BUDGET, _MAX_NEIGHBOUR_POOL = 20_000_000, 100_000
 
@@ -31,7 +34,7 @@ class Rows:
 
     @classmethod
     def place(cls, axes: Sequence[Axis], matrix: Array, y: Array, weights: Array) -> "Rows":
-        positions = np.empty((len(axes), len(y)), dtype=np.float32)
+        positions = np.zeros(matrix.shape[::-1], dtype=np.float32)
         for axis in axes:
             positions[axis.column] = axis.positions(matrix[:, axis.column])
         return cls(tuple(axes), positions, y, weights)
@@ -70,7 +73,13 @@ class Rows:
         return pool[asked], pool[np.concatenate(nearest)]
 
     def points(self, rows: slice = slice(None)) -> Points:
-        return Points(self.positions[:, rows], len(self.y[rows]))
+        small = self.positions.size <= _MAX_REMEMBERED
+        shared = self._interpolations[rows.start, rows.stop] if small else None
+        return Points(self.positions[:, rows], len(self.y[rows]), shared)
+
+    @cached_property
+    def _interpolations(self) -> dict[tuple[int, int], Interpolations]:
+        return defaultdict(dict)
 
     def batches(self) -> Iterator[tuple[slice, Points]]:
         return ((chunk, self.points(chunk)) for chunk in chunks(len(self)))

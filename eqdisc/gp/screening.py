@@ -9,13 +9,13 @@ from itertools import product
 import numpy as np
 
 from eqdisc.arrays import Array
-from eqdisc.gp.axis import Basis
+from eqdisc.gp.axis import SMOOTH, Basis
 from eqdisc.gp.sparsity import InclusionPrior
 from eqdisc.gp.terms import Term, blocks, features
 from eqdisc.gp.working import WorkingProblem
 
 # Lengthscales and numbers of features for a first look. The evidence refines them afterwards.
-_SMOOTH, _SMOOTH_SIZE = 0.3, 6
+_SMOOTH_SIZE = 6
 _ROUGH, _ROUGH_SIZE = 0.06, 24
 _INTERACTION_SIZE = 15
 # Multiplications spent on one round of interactions. With more inputs, each gets fewer features.
@@ -34,7 +34,7 @@ _MAX_INTERACTIONS_OF_AN_INPUT = 6
 class _Lead:
     worth: float
     inputs: tuple[int, ...]
-    lengthscale: float = _SMOOTH
+    lengthscale: float = SMOOTH
     size: int = _INTERACTION_SIZE
 
 
@@ -70,7 +70,7 @@ def _main_effects(problem: WorkingProblem, bins: Array) -> Iterator[_Lead]:
         slope = np.bincount(own, problem.slope, len(axis.grid))
         information = np.bincount(own, problem.information, len(axis.grid)) * problem.dispersion
         leads = []
-        for lengthscale, size in (_SMOOTH, _SMOOTH_SIZE), (_ROUGH, _ROUGH_SIZE):
+        for lengthscale, size in (SMOOTH, _SMOOTH_SIZE), (_ROUGH, _ROUGH_SIZE):
             table = _orthonormal(axis.basis(lengthscale), size)
             squares = (table @ slope) ** 2 / (table**2 @ information + 1e-300)
             leads.append(_Lead(float(_worth(squares, len(table), 1)), (axis.column,), lengthscale, size))
@@ -84,7 +84,7 @@ def _interactions(problem: WorkingProblem, bins: Array, max_order: int) -> Itera
         return
     anchors = [Term.leading(()), *_anchors(problem, max_order)]
     size = int(np.clip(np.sqrt(_PAIR_BUDGET / (rows * len(anchors))) / count, 1 + (len(anchors) == 1), 6))
-    tables = [_orthonormal(axis.basis(_SMOOTH), size).astype(np.float32) for axis in problem.rows.axes]
+    tables = [_orthonormal(axis.basis(SMOOTH), size).astype(np.float32) for axis in problem.rows.axes]
     ranks = np.array([[len(table)] for table in tables], dtype=np.float32)
     # Scaled to a mean information of one, which float32 can hold whatever the target's units.
     unit = problem.information.mean()
@@ -115,7 +115,7 @@ def _anchors(problem: WorkingProblem, max_order: int) -> list[Term]:
     if max_order < 3:
         return []
     latent = problem.latent
-    anchors = [Term.leading([axis.basis(_SMOOTH)], size=1) for axis in problem.rows.axes]
+    anchors = [Term.trend(axis) for axis in problem.rows.axes]
     for term, block in zip(latent.terms, blocks(latent.terms), strict=True):
         strongest = np.argmax(latent.mean[block] ** 2 * term.eigenvalues)
         if 1 <= len(term.inputs) <= max_order - 2 and (len(term.inputs) > 1 or strongest):

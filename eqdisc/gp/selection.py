@@ -14,6 +14,8 @@ from eqdisc.gp.working import WorkingProblem, with_prior
 
 # A pass costs the square of the number of features. Past this many, a latent takes no new terms.
 _MAX_LATENT_FEATURES = 1200
+# Other lengthscales are tried for a new term only if its first ones earn this share of its price.
+_PROMISING = 0.3
 # Directions that have this small a share of a frame's information are rounding error.
 _RESOLUTION = 1e-11
 
@@ -65,8 +67,9 @@ class _Model:
             old = self.chosen.pop(k)
             self._set_root(k, np.zeros((len(self._frames[k].term), 0)))
             data, price = self._data(k), self._price(k)
-            new = self._frames[k].best(*data, old.bases)
-            self.gain += max(new.gain, price) - self._frames[k].score(*data, old.bases).gain
+            old = self._frames[k].score(*data, old.bases)
+            new = self._frames[k].climb(*data, old)
+            self.gain += max(new.gain, price) - old.gain
             if new.gain > price:
                 self._switch_on(k, new)
         self.chosen = dict(sorted(self.chosen.items(), key=lambda item: -item[1].gain))
@@ -79,8 +82,11 @@ class _Model:
         queue = [(-np.inf, k, self._frames[k].term.bases) for k in waiting]
         while queue and self._live.sum() < _MAX_LATENT_FEATURES:
             _, k, start = heapq.heappop(queue)
-            choice = self._frames[k].best(*self._data(k), start)
-            profit = choice.gain - self._price(k)
+            data, price = self._data(k), self._price(k)
+            choice = self._frames[k].score(*data, start)
+            if choice.gain > _PROMISING * price:
+                choice = self._frames[k].climb(*data, choice)
+            profit = choice.gain - price
             if profit > 0 and queue and profit < -queue[0][0]:
                 heapq.heappush(queue, (-profit, k, choice.bases))
             elif profit > 0:

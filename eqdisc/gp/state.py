@@ -9,6 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from eqdisc.data import Schema
+from eqdisc.gp.comparison import Standing
+from eqdisc.gp.job import Fitted
+from eqdisc.gp.stand_ins import StandIn
 from eqdisc.gp.axis import Axis, Basis
 from eqdisc.gp.components import Component, Part, Share
 from eqdisc.gp.latent import Latent
@@ -20,7 +24,8 @@ from eqdisc.likelihoods import from_json
 State = dict[str, Any]
 
 
-def to_state(posterior: Posterior, components: Sequence[Component]) -> State:
+def to_state(fitted: Fitted) -> State:
+    posterior, components = fitted.posterior, fitted.components
     terms = [term for latent in posterior.latents for term in latent.terms]
     terms += [term for component in components for term in component.part.terms]
     sizes: dict[Basis, int] = {}
@@ -36,6 +41,9 @@ def to_state(posterior: Posterior, components: Sequence[Component]) -> State:
         ]
 
     return {
+        "schema": fitted.schema.to_json(),
+        "standings": [asdict(one) for one in fitted.standings],
+        "stand_ins": [asdict(one) for one in fitted.stand_ins],
         "likelihood": posterior.likelihood.to_json(),
         "axes": [
             {"column": a.column, "marginal": asdict(a.marginal), "warp": a.warp and asdict(a.warp)}
@@ -75,7 +83,7 @@ def to_state(posterior: Posterior, components: Sequence[Component]) -> State:
     }
 
 
-def from_state(state: State) -> tuple[Posterior, list[Component]]:
+def from_state(state: State) -> Fitted:
     axes = {
         a["column"]: Axis(a["column"], Marginal(**a["marginal"]), a["warp"] and Warp(**a["warp"]))
         for a in state["axes"]
@@ -109,4 +117,10 @@ def from_state(state: State) -> tuple[Posterior, list[Component]]:
         )
         for saved in state["components"]
     ]
-    return Posterior(likelihood, tuple(latents.values())), components
+    return Fitted(
+        Schema.from_json(state["schema"]),
+        Posterior(likelihood, tuple(latents.values())),
+        components,
+        [Standing(**one) for one in state["standings"]],
+        [StandIn(**one) for one in state["stand_ins"]],
+    )

@@ -8,21 +8,23 @@ import numpy as np
 from scipy import sparse
 
 from eqdisc.arrays import Array
-from eqdisc.gp.axis import Axis, Basis
+from eqdisc.gp.axis import SMOOTH, Axis, Basis
+
+Interpolations = dict[Axis, sparse.csr_array]
 
 # Bounds the cost of one term. What it cuts off counts against the term, as Kff − Qff.
 MAX_FEATURES = 200
 # In nats: what the ELBO may lose because a term's basis is cut short.
-_TRUNCATION_LOSS = 0.05
+_TRUNCATION_LOSS = 0.15
 
 
 class Points:
     """A batch of rows, given as each input's positions on its grid."""
 
-    def __init__(self, positions: Mapping[int, Array] | Array, count: int) -> None:
+    def __init__(self, positions: Mapping[int, Array] | Array, count: int, known: Interpolations | None = None) -> None:
         self.positions = positions
         self.count = count
-        self._interpolations: dict[Axis, sparse.csr_array] = {}
+        self._interpolations = {} if known is None else known
         self._values: dict[tuple[Basis, int], Array] = {}
 
     def features(self, basis: Basis, size: int) -> Array:
@@ -60,6 +62,12 @@ class Term:
             earlier, own = np.divmod(order, len(basis.eigenvalues))
             degrees, eigenvalues = np.column_stack([degrees[earlier], own]), products[order]
         return cls(tuple(bases), variance, degrees)
+
+    @classmethod
+    def trend(cls, axis: Axis) -> "Term":
+        """Return the term whose one feature is nearly linear in this input, with unit variance."""
+        basis = axis.basis(SMOOTH)
+        return cls((basis,), 1 / basis.eigenvalues[0], np.zeros((1, 1), dtype=int))
 
     @classmethod
     def resolved(cls, bases: Sequence[Basis], variance: float, information: float) -> "Term":

@@ -43,6 +43,13 @@ def train(
     return Posterior(likelihood, tuple(latents))
 
 
+def resolve(rows: Rows, posterior: Posterior) -> Posterior:
+    """Return the optimal posterior on these rows, for the same kernels."""
+    factors = posterior.likelihood.for_fitting(rows.y).factors
+    fits = [solve(observed(rows, one), one, posterior.latents[one.latents], FINE) for one in factors]
+    return replace(posterior, latents=tuple(latent for fit in fits for latent in fit.latents))
+
+
 def observed(rows: Rows, factor: Factor) -> Rows:
     """Return the rows that a factor explains, with its outcome as their y."""
     chosen, outcome = factor.observe(rows.y)

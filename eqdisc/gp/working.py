@@ -16,7 +16,7 @@ from eqdisc.likelihoods import Density
 # In standard deviations: where a residual is cut off, and what a correlation must reach to count.
 _OUTLIER, _CLEARLY = 3.0, 3.5
 # Signal that is not yet fitted makes neighbours alike too, so the discount must leave enough to find it.
-_MAX_REDUNDANCY, _MIN_ROWS_LEFT = 6.0, 500
+_MAX_REDUNDANCY, _MIN_ROWS_LEFT = 6.0, 1000
 
 
 @dataclass(frozen=True, eq=False)

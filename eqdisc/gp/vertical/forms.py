@@ -14,6 +14,8 @@ from eqdisc.gp.vertical.space import Space
 _VARIANCES = np.geomspace(1e-3, 1e4, 22)
 # A smooth form has a factor for every layer to write down, however few of them the data determines. In nats.
 _SMOOTH_PRICE = 5.0
+# Two layers that overlap more than this no longer read as two.
+_MAX_LIKENESS = 0.6
 _OVERHANG = 5 * SLAB_EDGE
 
 
@@ -93,7 +95,15 @@ def _best_pair(space: Space, model: Quadratic) -> list[Layer]:
     # What the second layer, in the columns, gains beside the first.
     left = own.T - gram**2 / own + 1e-9 * own.T
     gains = pull[:, None] ** 2 / own + (pull - gram * pull[:, None] / own) ** 2 / left
+    gains[_likeness(space.gaussians) > _MAX_LIKENESS] = -np.inf
     return [space.gaussians[i] for i in np.unravel_index(np.nanargmax(gains), gains.shape)]
+
+
+def _likeness(layers: Sequence[Layer]) -> Array:
+    """Return the cosine between each two of these Gaussians."""
+    centre, width = np.array([(layer.centre, layer.width) for layer in layers]).T[:, :, None]
+    spread = width**2 + width.T**2
+    return np.sqrt(2 * width * width.T / spread) * np.exp(-((centre - centre.T) ** 2) / (2 * spread))
 
 
 def _polish(space: Space, model: Quadratic, start: Sequence[Layer]) -> tuple[Layer, ...]:
@@ -106,7 +116,8 @@ def _polish(space: Space, model: Quadratic, start: Sequence[Layer]) -> tuple[Lay
         vectors = space.locate(layers)
         gram, pull = vectors.T @ model.curvature @ vectors, model.pull @ vectors
         factors = np.linalg.solve(gram + np.diag(1e-12 * np.diag(gram) + 1e-300), pull)
-        return -factors @ pull / 2, tuple(
+        blurred = len(layers) == 2 and _likeness(layers)[0, 1] > _MAX_LIKENESS
+        return 0.0 if blurred else -factors @ pull / 2, tuple(
             replace(a, factor=f) for a, f in zip(layers, factors.tolist(), strict=True)
         )
 

@@ -137,12 +137,19 @@ class _Joint:
     def readable(self, price: float) -> list[VerticalInput]:
         return self._sweep(lambda one, model: choose_form(one.space, model, price))
 
+    def _unique(self, one: _Direction) -> Array:
+        """The direction of an input that the profile's other inputs lack."""
+        siblings = [
+            other.vector for other in self._directions if other.space is one.space and other is not one
+        ]
+        return np.linalg.qr(np.column_stack([*siblings, one.vector])).Q[:, -1]
+
     def _sweep(self, fit: Callable[[_Direction, Quadratic], tuple[Found, Array]]) -> list[Found]:
         results = []
         for one, at in zip(self._directions, self._places, strict=True):
             self._change[at] = 0
             curvature = self._curvature[np.ix_(at, at)]
-            curvature = curvature + _PIN * (np.trace(curvature) + 1) * np.outer(one.vector, one.vector)
+            curvature = curvature + _PIN * (np.trace(curvature) + 1) * np.outer(*[self._unique(one)] * 2)
             pull = curvature @ one.vector + self._gradient[at] - self._curvature[at] @ self._change
             found, vector = fit(one, Quadratic(curvature, pull))
             self._change[at] = vector - one.vector

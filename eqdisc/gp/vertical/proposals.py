@@ -12,9 +12,7 @@ from eqdisc.gp.vertical.space import Space
 
 # The evidence that a new input must bring, in nats and in nats a row.
 _PRICE, _PRICE_PER_ROW = 8.0, 1e-3
-# A direction may also act through its product with one of this many strongest inputs.
-_PARTNERS = 2
-# Even effects and products of two profiles are sought among each profile's leading coordinates.
+# Products with other inputs, and even effects, are sought among each profile's leading coordinates.
 _LEADING = 6
 
 
@@ -38,15 +36,11 @@ def _partners(
 ) -> Iterator[tuple[Array | float, float]]:
     """What a new direction may multiply, and the nats that its own fitting gave it for free."""
     yield 1.0, 0.0
-    own = latent.problem.latent
-    mains = [
-        (own.mean[block] ** 2 @ term.eigenvalues * term.variance, term)
-        for term, block in zip(own.terms, blocks(own.terms), strict=True)
-        if len(term.inputs) == 1
-    ]
-    for _, term in sorted(mains, key=lambda main: -main[0])[:_PARTNERS]:
-        yield features([Term.leading(term.bases, size=1)], latent.points)[0], np.log(_PARTNERS)
+    axes, pulls = latent.problem.rows.axes, coordinates[:_LEADING] * latent.problem.slope
+    if axes:
+        trends = features([Term.trend(axis) for axis in axes], latent.points)
+        yield trends[((pulls @ trends.T) ** 2).sum(axis=0).argmax()], np.log(len(axes))
     others = [space.coordinates[:_LEADING, latent.chosen] for space in spaces]
-    moments = [np.linalg.svd(coordinates[:_LEADING] * latent.problem.slope @ other.T) for other in others]
+    moments = [np.linalg.svd(pulls @ other.T) for other in others]
     best = int(np.argmax([moment.S[0] for moment in moments]))
     yield moments[best].Vh[0] @ others[best], 2.0 * _LEADING
