@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import chain, count
 from typing import Any
 
 import numpy as np
@@ -81,9 +82,8 @@ def with_derived(schema: Schema, inputs: Sequence[VerticalInput], table: Any) ->
     """Add derived inputs under readable names, with their ranges in this table."""
     columns: list[Column] = []
     for derived in inputs:
-        name = derived.suggested_name()
-        while name in (*schema.sources, *schema.names, *(column.name for column in columns)):
-            name += "_"
+        taken, stem = {*schema.sources, *schema.names, *(c.name for c in columns)}, derived.suggested_name()
+        name = next(one for one in chain([stem], (f"{stem}_v{k}" for k in count(2))) if one not in taken)
         columns.append(Column(name, name, units=schema[derived.profile.levels[0]].units, vertical=derived))
     values = replace(schema, columns=(*schema.columns, *columns)).encode(table, [c.name for c in columns])
     ranged = [

@@ -126,20 +126,31 @@ class VerticalInput:
         weights = self.profile.weights(self.layers)
         return np.tril([layer.factor for layer in self.layers] / np.cumsum(weights, axis=0) @ weights.T)
 
+    @property
+    def peak(self) -> float:
+        """The level where the weight is largest."""
+        return self.profile.pressures[int(np.abs(self.weight(self.profile.pressures)).argmax())]
+
     def suggested_name(self) -> str:
-        first, last = self.layers[0], self.layers[-1]
+        first, last, pressures = self.layers[0], self.layers[-1], self.profile.pressures
+        top, bottom = first.centre - first.width, first.centre + first.width
+        slabs = {
+            (True, True): f"{top:.0f}_to_{bottom:.0f}",
+            (True, False): f"below_{top:.0f}",
+            (False, True): f"above_{bottom:.0f}",
+            (False, False): "all_levels",
+        }
         endings = {
             "gaussian": f"near_{first.centre:.0f}",
-            "slab": f"{first.centre - first.width:.0f}_to_{first.centre + first.width:.0f}",
-            "difference": f"{first.centre:.0f}_vs_{last.centre:.0f}",
-            "smooth": "weighted",
+            "slab": slabs[top > pressures[0], bottom < pressures[-1]],
+            "difference": f"{first.centre:.0f}_{'vs' if last.factor < 0 else 'and'}_{last.centre:.0f}",
+            "smooth": f"peak_{self.peak:.0f}",
         }
         return f"{self.profile.name}_{endings[self.form]}"
 
     def __str__(self) -> str:
         if self.form == "smooth":
-            peak = self.profile.pressures[int(np.abs(self.weight(self.profile.pressures)).argmax())]
-            return f"{self.profile.name}: smooth weights, strongest at {peak:.0f} hPa"
+            return f"{self.profile.name}: smooth weights, strongest at {self.peak:.0f} hPa"
         rest = [
             f" {'−' if layer.factor < 0 else '+'} {abs(layer.factor):.3g} × {layer}"
             for layer in self.layers[1:]

@@ -10,15 +10,18 @@ from eqdisc.arrays import Array
 from eqdisc.gp.rows import Rows
 from eqdisc.gp.solver import ROUGH
 from eqdisc.gp.training import train
-from eqdisc.likelihoods import Likelihood
-from eqdisc.likelihoods.families import PLAINNESS
+from eqdisc.likelihoods import Likelihood, candidates
 
 # Fewer rows than this cannot tell families apart.
 MIN_ROWS = 40
-# Up to this many rows are scored. A table that has fewer to spare is cross-validated.
-_SCORED, _FOLDS = 3000, 3
+# Fitting costs far more than scoring, so a large table fits on few of its rows and scores on many.
+_MAX_ROWS, _MAX_FITTED, _ENOUGH_SCORED, _FOLDS = 12_000, 2500, 1500, 3
 # A plainer family stands unless it loses by this many nats, and by this many standard errors.
 _MARGIN, _STANDARD_ERRORS = 3.0, 1.5
+# A family drops out when it loses by this many times as much.
+_HOPELESS = 3.0
+# The score of a row whose density underflows.
+_WORST = 1e100
 # In nats. One gross outlier is strong evidence, so it must not also swell the standard error.
 _MAX_SWING = 3.0
 
@@ -36,32 +39,38 @@ class Standing:
 def compare(
     rows: Rows, matrix: Array, families: Sequence[Likelihood], max_order: int, rng: np.random.Generator
 ) -> list[Standing]:
-    """Fit and score each family, best first. `matrix` holds the rows' encoded inputs."""
-    order = rows.shuffled(rng)[: 2 * _SCORED]
-    if len(order) > 1.5 * _SCORED:
-        splits = [(order[::2], order[1::2])]
-    else:
-        splits = [(np.delete(order, np.s_[k::_FOLDS]), order[k::_FOLDS]) for k in range(_FOLDS)]
+    """Fit and score each family, best first. `matrix` holds the rows' encoded inputs.
+
+    A family that falls far behind takes no part in later folds, and keeps the gap that it had then.
+    """
+    order = rows.shuffled(rng)[:_MAX_ROWS]
     # Counts have probabilities, so their rivals are scored on the probability of the same whole number.
     counts = any(family.density.discrete for family in families)
-    scores = np.zeros((len(families), len(rows)))
-    with progress.step("Comparing likelihoods", total=len(families) * len(splits)) as advance:
-        for fitted, held in splits:
-            some = rows[fitted]
-            for family, own in zip(families, scores, strict=True):
-                posterior = train(some, family, max_order, rng, ROUGH)
-                scored = replace(posterior, likelihood=family.rounded(1.0) if counts else family)
-                own[held] = -scored.log_prob(matrix[held], rows.y[held])
+    ranks = np.array([candidates(rows.y)[family.name] for family in families])
+    scores, alive = np.empty((len(families), 0)), np.ones(len(families), dtype=bool)
+    gaps, errors = np.zeros((2, len(families)))
+    with progress.step("Comparing likelihoods", total=len(families) * _FOLDS) as advance:
+        for fold in range(_FOLDS):
+            held, fitted = order[fold::_FOLDS], rows[np.delete(order, np.s_[fold::_FOLDS])[:_MAX_FITTED]]
+            new = np.zeros((len(families), len(held)))
+            for i in np.flatnonzero(alive):
+                posterior = train(fitted, families[i], max_order, rng, ROUGH)
+                scored = replace(posterior, likelihood=families[i].rounded(1.0)) if counts else posterior
+                new[i] = np.nan_to_num(
+                    -scored.log_prob(matrix[held], rows.y[held]), nan=_WORST, posinf=_WORST
+                )
                 advance()
-    return _standings(families, scores[:, np.concatenate([held for _, held in splits])])
-
-
-def _standings(families: Sequence[Likelihood], scores: Array) -> list[Standing]:
-    means, count = np.nan_to_num(scores.mean(axis=1), nan=np.inf), scores.shape[1]
-    errors = np.clip(scores - scores[means.argmin()], -_MAX_SWING, _MAX_SWING).std(axis=1) / np.sqrt(count)
-    close = np.flatnonzero(means - means.min() <= np.fmax(_MARGIN / count, _STANDARD_ERRORS * errors))
-    chosen = min(close, key=lambda i: (PLAINNESS[families[i].name], means[i]))
+            scores = np.hstack([scores, new])
+            best = np.where(alive, scores.mean(axis=1), np.inf).argmin()
+            differences = (scores - scores[best])[alive]
+            gaps[alive] = differences.mean(axis=1)
+            errors[alive] = differences.clip(-_MAX_SWING, _MAX_SWING).std(axis=1) / np.sqrt(scores.shape[1])
+            tolerance = np.maximum(_MARGIN / scores.shape[1], _STANDARD_ERRORS * errors)
+            alive &= gaps <= _HOPELESS * tolerance
+            if alive.sum() == 1 or scores.shape[1] >= _ENOUGH_SCORED:
+                break
+    chosen = min(np.flatnonzero(alive & (gaps <= tolerance)), key=lambda i: (ranks[i], gaps[i]))
     return [
-        Standing(families[i].name, float(means[i]), float(errors[i]), bool(i == chosen))
-        for i in means.argsort()
+        Standing(families[i].name, float(scores[best].mean() + gaps[i]), float(errors[i]), bool(i == chosen))
+        for i in np.argsort(gaps, kind="stable")
     ]

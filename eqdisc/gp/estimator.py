@@ -71,7 +71,9 @@ class AdditiveGP(RegressorMixin, BaseEstimator):
         job, target = self._job(X, y, sample_weight), _name(y)
         step = self.resolution
         if step is not None and not (isinstance(step, Real) and 0 < step <= np.ptp(job.y)):
-            raise InputError(f"resolution is {step!r}. Give the step to which {target!r} was rounded, such as 0.1.")
+            raise InputError(
+                f"resolution is {step!r}. Give the step to which {target!r} was rounded, such as 0.1."
+            )
         names = candidates(job.y) if self.likelihood == "auto" else [self.likelihood]
         families = [for_target(name, job.y, target).rounded(step) for name in names]
         schema = Schema.learn(job.frame)
@@ -193,7 +195,9 @@ class AdditiveGP(RegressorMixin, BaseEstimator):
             raise InputError(f"seed is {self.seed!r}. Give a whole number ≥ 0.")
         frame, target = read_table(X), _name(y)
         y = _per_row(y, len(frame), target)
-        weights = np.ones(len(y)) if sample_weight is None else _per_row(sample_weight, len(y), "sample_weight")
+        weights = (
+            np.ones(len(y)) if sample_weight is None else _per_row(sample_weight, len(y), "sample_weight")
+        )
         if (weights < 0).any():
             raise InputError("sample_weight has negative values. Give weights ≥ 0.")
         if not weights.all():
@@ -201,7 +205,9 @@ class AdditiveGP(RegressorMixin, BaseEstimator):
         if len(y) < MIN_ROWS:
             raise InputError(f"There are too few rows to fit: {len(y)}. Give at least {MIN_ROWS}.")
         if y.min() == y.max():
-            raise InputError(f"{target!r} is {y[0]:g} in every row, so there is nothing to explain. Check the column.")
+            raise InputError(
+                f"{target!r} is {y[0]:g} in every row, so there is nothing to explain. Check the column."
+            )
         return Job(frame, y, weights / weights.mean(), self.max_order, np.random.default_rng(self.seed))
 
     def _columns(self, X: Any) -> Array:
@@ -219,7 +225,9 @@ def _name(y: Any) -> str:
 
 def _per_row(values: Any, rows: int, name: str) -> Array:
     if np.shape(values) not in ((rows,), (rows, 1)):
-        raise InputError(f"{name!r} has shape {np.shape(values)}, but X has {rows} rows. Give one value a row.")
+        raise InputError(
+            f"{name!r} has shape {np.shape(values)}, but X has {rows} rows. Give one value a row."
+        )
     numbers = as_numbers(pd.Series(np.ravel(values), name=name))
     if bad := np.count_nonzero(~np.isfinite(numbers)):
         raise InputError(f"{name!r} is missing or infinite in {bad:,} rows. Drop those rows.")

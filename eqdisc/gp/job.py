@@ -16,8 +16,8 @@ from eqdisc.gp.components import Component
 from eqdisc.gp.posterior import Posterior
 from eqdisc.gp.rows import Rows
 from eqdisc.gp.sobol import decompose
-from eqdisc.gp.training import resolve, train
 from eqdisc.gp.stand_ins import StandIn, find_stand_ins
+from eqdisc.gp.training import resolve, train
 from eqdisc.gp.vertical import learn_vertical_inputs
 from eqdisc.likelihoods import Likelihood
 
@@ -48,9 +48,7 @@ class Job:
     max_order: int
     rng: np.random.Generator
 
-    def run(
-        self, scalars: Schema, profiles: Sequence[Profile], families: Sequence[Likelihood]
-    ) -> Fitted:
+    def run(self, scalars: Schema, profiles: Sequence[Profile], families: Sequence[Likelihood]) -> Fitted:
         likelihood, standings = families[0], []
         schema = self._derive(scalars, profiles, likelihood)
         rows = self._rows(schema)
@@ -71,7 +69,9 @@ class Job:
         """Solve again for the posterior on this table, with the kernel and all else as they are."""
         rows = Rows.place(fitted.posterior.axes, fitted.schema.encode(self.frame), self.y, self.weights)
         posterior = resolve(rows, fitted.posterior)
-        return replace(fitted, posterior=posterior, components=self._components(fitted.schema, rows, posterior))
+        return replace(
+            fitted, posterior=posterior, components=self._components(fitted.schema, rows, posterior)
+        )
 
     def _rows(self, schema: Schema) -> Rows:
         matrix = schema.encode(self.frame)

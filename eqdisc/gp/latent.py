@@ -7,6 +7,7 @@ import numpy as np
 from scipy import linalg
 
 from eqdisc.arrays import Array
+from eqdisc.gp.matrices import cholesky
 from eqdisc.gp.terms import Points, Term, design
 
 # The prior sd of the intercept, in units of the latent's scale.
@@ -43,7 +44,7 @@ class Latent:
     @cached_property
     def root(self) -> Array:
         """The lower triangular R with RᵀR = precision⁻¹."""
-        return linalg.lapack.dtrtri(np.linalg.cholesky(self.precision), lower=True)[0]
+        return linalg.lapack.dtrtri(cholesky(self.precision), lower=True)[0]
 
     @cached_property
     def divergence(self) -> float:

@@ -8,9 +8,10 @@ from scipy import linalg
 
 from eqdisc.arrays import Array
 from eqdisc.gp.evidence import Choice, Frame
+from eqdisc.gp.matrices import cholesky
 from eqdisc.gp.sparsity import InclusionPrior
 from eqdisc.gp.terms import Term, blocks
-from eqdisc.gp.working import WorkingProblem, with_prior
+from eqdisc.gp.working import WorkingProblem
 
 # A pass costs the square of the number of features. Past this many, a latent takes no new terms.
 _MAX_LATENT_FEATURES = 1200
@@ -103,7 +104,7 @@ class _Model:
         """What the rows say of an idle frame's weights w, given the other terms: rootᵀw ~ N(scores, I)."""
         if self._factored is None:
             live = np.flatnonzero(self._live)
-            factor = linalg.cholesky(with_prior(self._inner[live][:, live]), lower=True, check_finite=False)
+            factor = cholesky(self._inner[np.ix_(live, live)] + np.eye(len(live)))
             self._factored = live, factor, linalg.solve_triangular(factor, self._projected[live], lower=True)
         (live, factor, explained), block = self._factored, self._blocks[k]
         shared = linalg.solve_triangular(factor, self._cross[live, block], lower=True, check_finite=False)

@@ -8,6 +8,7 @@ from scipy import linalg
 
 from eqdisc.arrays import Array
 from eqdisc.gp.latent import Latent
+from eqdisc.gp.matrices import cholesky, weighted_gram
 from eqdisc.gp.rows import Rows
 from eqdisc.likelihoods import Factor
 from eqdisc.likelihoods.quadrature import Quadrature, full_order
@@ -19,7 +20,7 @@ _MAX_KEPT = 2**25
 # A step leaves at least this share of the precision in every direction. That keeps it positive definite
 # where the likelihood is not log-concave.
 _MIN_PRECISION_KEPT = 0.2
-_MIN_RATE = 1e-4
+_MIN_RATE, _MAX_SHORTENINGS = 1e-4, 30
 
 
 @dataclass(frozen=True)
@@ -30,15 +31,17 @@ class Effort:
         tolerance: Stop when a full step promises fewer nats than this.
         evaluations: Of the likelihood in one pass. Few rows leave wide posteriors, and so get a fine
             quadrature; many rows leave narrow ones, for which two nodes do.
+        rounds: Of the search for terms, at most.
     """
 
     tolerance: float
     passes: int
     evaluations: int
+    rounds: int
 
 
-ROUGH = Effort(tolerance=0.5, passes=12, evaluations=20_000)
-FINE = Effort(tolerance=1e-4, passes=100, evaluations=100_000)
+ROUGH = Effort(tolerance=0.5, passes=12, evaluations=20_000, rounds=5)
+FINE = Effort(tolerance=1e-4, passes=100, evaluations=100_000, rounds=12)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,11 +65,12 @@ class Fit:
     @property
     def promise(self) -> float:
         """About how many nats a full step would gain."""
-        return sum(
-            ((latent.root @ gradient) ** 2).sum() / 2
-            + ((np.diag(target) / np.diag(latent.precision) - 1) ** 2).sum() / 4
-            for latent, gradient, target in zip(self.latents, self.gradients, self.targets, strict=True)
-        )
+        with np.errstate(all="ignore"):
+            return sum(
+                ((latent.root @ gradient) ** 2).sum() / 2
+                + ((np.diag(target) / np.diag(latent.precision) - 1) ** 2).sum() / 4
+                for latent, gradient, target in zip(self.latents, self.gradients, self.targets, strict=True)
+            )
 
 
 def solve(rows: Rows, factor: Factor, latents: Sequence[Latent], effort: Effort) -> Fit:
@@ -83,7 +87,7 @@ def solve(rows: Rows, factor: Factor, latents: Sequence[Latent], effort: Effort)
 
     best, rate = evaluate(latents), 1.0
     for _ in range(effort.passes):
-        if best.promise < effort.tolerance or rate < _MIN_RATE:
+        if not effort.tolerance < best.promise < np.inf or rate < _MIN_RATE:
             break
         steps = zip(best.latents, best.gradients, best.targets, strict=True)
         trial = evaluate([_step(latent, gradient, target, rate) for latent, gradient, target in steps])
@@ -92,13 +96,6 @@ def solve(rows: Rows, factor: Factor, latents: Sequence[Latent], effort: Effort)
         else:
             rate /= 3
     return best
-
-
-def weighted_gram(matrix: Array, weights: Array) -> Array:
-    """Return Φ diag(weights) Φᵀ, by symmetric products, which cost half of general ones."""
-    scaled = matrix * np.sqrt(np.abs(weights))
-    negative = scaled[:, weights < 0]
-    return scaled @ scaled.T - 2 * (negative @ negative.T)
 
 
 def _designs(rows: Rows, latents: Sequence[Latent]) -> Iterator[Design]:
@@ -127,8 +124,10 @@ def _pass(
 
 def _step(latent: Latent, gradient: Array, target: Array, rate: float) -> Latent:
     change = rate * (target - latent.precision)
-    while linalg.lapack.dpotrf((1 - _MIN_PRECISION_KEPT) * latent.precision + change)[1] and change.any():
-        change *= 0.75
+    for _ in range(_MAX_SHORTENINGS):
+        if not linalg.lapack.dpotrf((1 - _MIN_PRECISION_KEPT) * latent.precision + change)[1]:
+            break
+        change *= 0.7
     precision = latent.precision + change
-    step = linalg.cho_solve(linalg.cho_factor(precision, check_finite=False), gradient, check_finite=False)
+    step = linalg.cho_solve((cholesky(precision), True), gradient, check_finite=False)
     return replace(latent, mean=latent.mean + rate * step, precision=precision)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 # In nats. A term's variance and lengthscales are tuned to the data, which flatters it by about this much.
 _TUNING = 2.0
 # In nats a row. A smaller gain changes no prediction that matters, however sure many rows make it.
-_MIN_GAIN = 1e-4
+_MIN_GAIN = 2e-5
 
 
 @dataclass(frozen=True)

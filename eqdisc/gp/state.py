@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from eqdisc.data import Schema
-from eqdisc.gp.comparison import Standing
-from eqdisc.gp.job import Fitted
-from eqdisc.gp.stand_ins import StandIn
 from eqdisc.gp.axis import Axis, Basis
+from eqdisc.gp.comparison import Standing
 from eqdisc.gp.components import Component, Part, Share
+from eqdisc.gp.job import Fitted
 from eqdisc.gp.latent import Latent
 from eqdisc.gp.marginal import Marginal, Warp
 from eqdisc.gp.posterior import Posterior, axes_of
+from eqdisc.gp.stand_ins import StandIn
 from eqdisc.gp.terms import Term
 from eqdisc.likelihoods import from_json
 

@@ -21,7 +21,9 @@ _TRUNCATION_LOSS = 0.15
 class Points:
     """A batch of rows, given as each input's positions on its grid."""
 
-    def __init__(self, positions: Mapping[int, Array] | Array, count: int, known: Interpolations | None = None) -> None:
+    def __init__(
+        self, positions: Mapping[int, Array] | Array, count: int, known: Interpolations | None = None
+    ) -> None:
         self.positions = positions
         self.count = count
         self._interpolations = {} if known is None else known

@@ -12,16 +12,17 @@ from eqdisc.gp.posterior import Posterior
 from eqdisc.gp.rows import Rows
 from eqdisc.gp.screening import shortlist
 from eqdisc.gp.selection import select
-from eqdisc.gp.solver import FINE, ROUGH, Effort, solve
+from eqdisc.gp.solver import FINE, ROUGH, Effort, Fit, solve
 from eqdisc.gp.sparsity import InclusionPrior
 from eqdisc.gp.working import WorkingProblem, working_problems
 from eqdisc.likelihoods import Factor, Likelihood
 
 log = logging.getLogger(__name__)
 
-_MAX_ROUNDS = 12
 # A round that gains less than this, in nats and in nats a row, is the last.
-_SETTLED, _SETTLED_PER_ROW = 1.0, 5e-4
+_SETTLED, _SETTLED_PER_ROW = 1.0, 2e-4
+# Dropping a term lowers the ELBO by design, but never by this many nats, and nats a row.
+_SETBACK, _SETBACK_PER_ROW = 30.0, 0.05
 # Spread waits this many rounds, or it would pass off the centre's missing terms as noise.
 CENTRE_FIRST = 2
 # Strong terms are found on a small sample. Each later sample is this much larger, and needs few rounds.
@@ -36,10 +37,12 @@ def train(
     for factor in likelihood.for_fitting(rows.y).factors:
         own = observed(rows, factor)
         with progress.step(f"Fitting the GP for {', '.join(p.name for p in factor.density.parameters)}"):
-            found = constant_latents(own, factor)
+            found: Sequence[Latent] = constant_latents(own, factor)
             for sample in _samples(own, rng):
-                found = _search(sample, factor, found, max_order)
-            latents += solve(own, factor, found, effort).latents
+                found = _search(
+                    sample, factor, found, max_order, effort.rounds, effort if sample is own else ROUGH
+                )
+            latents += found
     return Posterior(likelihood, tuple(latents))
 
 
@@ -61,12 +64,11 @@ def constant_latents(rows: Rows, factor: Factor) -> list[Latent]:
     return [Latent.constant(float(offset), float(scale), len(rows)) for offset, scale in starts]
 
 
-def linearise(rows: Rows, factor: Factor, latents: Sequence[Latent]) -> list[WorkingProblem]:
-    fit = solve(rows, factor, latents, ROUGH)
-    log.debug(
-        "ELBO %.1f on %d rows, with %s terms.", fit.elbo, len(rows), [len(one.terms) for one in latents]
+def set_back(fit: Fit, before: Fit) -> bool:
+    """Say whether new terms did clear harm, as they can where the likelihood is far from quadratic."""
+    return not (
+        fit.elbo > before.elbo - _SETBACK - _SETBACK_PER_ROW * fit.f.shape[1] and np.isfinite(fit.promise)
     )
-    return working_problems(rows, factor.density, fit)
 
 
 def improve(
@@ -91,14 +93,26 @@ def _samples(rows: Rows, rng: np.random.Generator) -> list[Rows]:
     return [*_samples(rows.sample(max(len(rows) // _GROWTH, _MIN_SAMPLE), rng), rng), rows]
 
 
-def _search(rows: Rows, factor: Factor, latents: list[Latent], max_order: int) -> list[Latent]:
+def _search(
+    rows: Rows, factor: Factor, latents: Sequence[Latent], max_order: int, rounds: int, finish: Effort
+) -> Sequence[Latent]:
     fresh = all(len(latent.terms) == 1 for latent in latents)
-    varying_spread = any(p.spread and not p.constant for p in factor.density.parameters)
-    waiting = CENTRE_FIRST if fresh and varying_spread else 0
-    for number in range(_MAX_ROUNDS):
-        latents, gain = improve(linearise(rows, factor, latents), factor, max_order, number >= waiting)
-        if gain < _SETTLED + _SETTLED_PER_ROW * len(rows):
-            if number >= waiting:
-                break
-            waiting = 0
-    return latents
+    waiting = CENTRE_FIRST if fresh and factor.density.varying_spread else 0
+    fit = solve(rows, factor, latents, ROUGH)
+    for number in range(rounds):
+        log.debug(
+            "ELBO %.1f on %d rows, with %s terms.", fit.elbo, len(rows), [len(a.terms) for a in fit.latents]
+        )
+        new, gain = improve(working_problems(rows, factor.density, fit), factor, max_order, number >= waiting)
+        settled = gain < _SETTLED + _SETTLED_PER_ROW * len(rows)
+        last = (settled and number >= waiting) or number == rounds - 1
+        # If the changes do harm together, one latent's change alone may still help.
+        singly = [[*fit.latents[:i], one, *fit.latents[i + 1 :]] for i, one in enumerate(new) if len(new) > 1]
+        trials = (solve(rows, factor, option, finish if last else ROUGH) for option in [new, *singly])
+        accepted = next((trial for trial in trials if not set_back(trial, fit)), None)
+        if accepted is None:
+            return solve(rows, factor, fit.latents, finish).latents
+        fit, waiting = accepted, 0 if settled else waiting
+        if last:
+            break
+    return fit.latents

@@ -8,13 +8,20 @@ from scipy import linalg
 
 from eqdisc.arrays import Array
 from eqdisc.gp.latent import Latent
+from eqdisc.gp.matrices import cholesky, weighted_gram
 from eqdisc.gp.rows import Rows
-from eqdisc.gp.solver import Fit, weighted_gram
+from eqdisc.gp.solver import Fit
 from eqdisc.gp.terms import Term, features
 from eqdisc.likelihoods import Density
 
+# The least information with which a row holds on to its latent when the terms change. A row that says
+# next to nothing could otherwise be thrown so far that its exponential overflows.
+_MIN_HOLD = 0.02
+_FIRST_STEP = 0.5
 # In standard deviations: where a residual is cut off, and what a correlation must reach to count.
 _OUTLIER, _CLEARLY = 3.0, 3.5
+# Any real fit leaves neighbours about this much alike. The discount sets in between this and twice this.
+_MISFIT = 0.15
 # Signal that is not yet fitted makes neighbours alike too, so the discount must leave enough to find it.
 _MAX_REDUNDANCY, _MIN_ROWS_LEFT = 6.0, 1000
 
@@ -47,16 +54,12 @@ class WorkingProblem:
         return gram, moment
 
     def rebased(self, terms: Sequence[Term]) -> Latent:
-        """Return the latent with these terms that is nearest to the present one."""
-        gram, moment = self.sums(terms, self.information * self.f + 0.5 * self.slope)
-        precision = with_prior(gram)
-        mean = linalg.cho_solve(linalg.cho_factor(precision), moment)
+        """Return the latent with these terms that is nearest to the present one, part of a step on."""
+        held = replace(self, information=self.information + _MIN_HOLD / self.latent.scale**2)
+        gram, moment = held.sums(terms, held.information * self.f + _FIRST_STEP * self.slope)
+        precision = gram + np.eye(len(gram))
+        mean = linalg.cho_solve((cholesky(precision), True), moment)
         return replace(self.latent, terms=tuple(terms), mean=mean, precision=precision)
-
-
-def with_prior(gram: Array) -> Array:
-    """Return I + gram, with a margin for rounding error in a gram so large that it would swamp I."""
-    return gram + np.diag(1 + 1e-13 * np.diag(gram))
 
 
 def working_problems(rows: Rows, density: Density, fit: Fit) -> list[WorkingProblem]:
@@ -79,8 +82,9 @@ def _redundancy(rows: Rows, residuals: Array) -> float:
     own, near = (np.clip(residuals[side], -_OUTLIER, _OUTLIER) for side in rows.neighbours)
     products = own * near / (np.mean(own**2 + near**2) / 2 + 1e-300)
     likeness = products.mean()
-    if likeness < _CLEARLY * products.std() / np.sqrt(len(products)):
+    if likeness < max(_MISFIT, _CLEARLY * products.std() / np.sqrt(len(products))):
         return 1.0
+    likeness = min(likeness, 2 * (likeness - _MISFIT))
     return float(
         np.clip(
             (1 + likeness) / (1 - likeness + 1e-9), 1, np.clip(len(rows) / _MIN_ROWS_LEFT, 1, _MAX_REDUNDANCY)

@@ -40,6 +40,10 @@ class Density(ABC):
     bounds: ClassVar[tuple[float, float]] = (-np.inf, np.inf)
     discrete: ClassVar[bool] = False
 
+    @property
+    def varying_spread(self) -> bool:
+        return any(parameter.spread and not parameter.constant for parameter in self.parameters)
+
     def supports(self, y: Array) -> Array:
         """Return which values have a positive density."""
         return (y > self.bounds[0]) & (y < self.bounds[1])

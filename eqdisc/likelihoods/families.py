@@ -39,12 +39,14 @@ FAMILIES = {
     )
 }
 # A family is chosen over one of a lower rank only if it scores clearly better.
-PLAINNESS = {
-    **dict.fromkeys(["gaussian", "beta", "poisson"], 0),
+_RANKS = {
+    **dict.fromkeys(["gaussian", "poisson"], 0),
     **dict.fromkeys(["gamma", "lognormal", "log-link-gaussian", "negative-binomial"], 1),
     **dict.fromkeys(["heteroscedastic-gaussian", "bernoulli-gamma"], 2),
-    "student-t": 3,
+    **dict.fromkeys(["student-t", "beta"], 3),
 }
+# Values that stay under 1 may only be in large units. If they reach above this, beta ranks with the plainest.
+_FRACTION = 0.5
 
 
 def family(name: str) -> Likelihood:
@@ -65,23 +67,28 @@ def for_target(name: str, y: Array, target: str = "y") -> Likelihood:
     return replace(whole, atoms=tuple(a for a in whole.atoms if a.complement or (y == a.value).any()))
 
 
-def candidates(y: Array) -> list[str]:
-    """Return the families that suit the support of y, the plainest first."""
+def candidates(y: Array) -> dict[str, int]:
+    """Return the families that suit the support of y, the plainest first, each with its rank."""
     zeros, ones = (np.count_nonzero(y == edge) for edge in (0, 1))
     if zeros + ones == len(y):
-        return ["bernoulli"]
+        return {"bernoulli": 0}
     mass, counts = max(_MIN_TIES, _MIN_MASS * len(y)), FAMILIES["poisson"].supports(y).all()
-    if FAMILIES["beta"].supports(y).all() and ones >= mass:
-        return ["beta"]
-    # A point mass cannot be scored against a density, except where both give probabilities of whole numbers.
-    if y.min() == 0 and zeros >= mass and not counts:
-        return ["bernoulli-gamma", "beta"] if y.max() < 1 else ["bernoulli-gamma"]
+    dry = y.min() == 0 and zeros >= mass
+    if FAMILIES["beta"].supports(y).all() and ones and (dry or ones >= mass):
+        return {"beta": 0}
     suited = {
-        "beta": not (zeros or ones),
-        "bernoulli-gamma": counts and zeros >= mass,
+        "beta": dry or not (zeros or ones),
+        "bernoulli-gamma": dry,
         "log-link-gaussian": np.mean(y > 0) > _MOSTLY,
     }
-    return [name for name in PLAINNESS if suited.get(name, True) and FAMILIES[name].supports(y).all()]
+    # A point mass cannot be scored against a density, except where both give probabilities of whole numbers.
+    names = ["bernoulli-gamma", "beta"] if dry and not counts else list(_RANKS)
+    ranks = _RANKS | ({"beta": 0} if y.max() > _FRACTION else {})
+    return {
+        name: ranks[name]
+        for name in sorted(names, key=ranks.__getitem__)
+        if suited.get(name, True) and FAMILIES[name].supports(y).all()
+    }
 
 
 def from_json(state: dict[str, Any]) -> Likelihood:

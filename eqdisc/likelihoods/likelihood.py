@@ -81,7 +81,7 @@ class Likelihood:
 
     def for_fitting(self, y: Array) -> "Likelihood":
         """Return what to maximise: this likelihood, blurred if its spread could shrink onto ties in y."""
-        if self.recording != _EXACT or self.density.discrete or self.parameters[-1].constant:
+        if self.recording != _EXACT or self.density.discrete or not self.density.varying_spread:
             return self
         return replace(self, recording=Blurred.suited_to(self.density, self.factors[-1].observe(y)[1]))
 

@@ -18,12 +18,12 @@ _LARGE_DF = 100.0
 
 
 class StudentT(Density):
-    """(y − loc) / scale ~ t(df), with df > 1 so that the mean exists."""
+    """(y − loc) / scale ~ t(df), with one df for all rows, above 1 so that the mean exists."""
 
     parameters = (
         Parameter("loc", IDENTITY),
         Parameter("scale", LOG, spread=True),
-        Parameter("df", LOG_ABOVE_ONE, spread=True),
+        Parameter("df", LOG_ABOVE_ONE, constant=True, spread=True),
     )
 
     def scales(self, y: Array) -> tuple[float, ...]:

@@ -12,13 +12,14 @@ from eqdisc.arrays import Array
 from eqdisc.data.vertical import Profile, VerticalInput
 from eqdisc.gp.axis import Axis
 from eqdisc.gp.rows import Rows
+from eqdisc.gp.solver import ROUGH, Fit, solve
 from eqdisc.gp.terms import Term
-from eqdisc.gp.training import CENTRE_FIRST, constant_latents, improve, linearise, observed
+from eqdisc.gp.training import CENTRE_FIRST, constant_latents, improve, observed, set_back
 from eqdisc.gp.vertical.forms import Quadratic, choose_form, fit_smooth, smooth_input
 from eqdisc.gp.vertical.proposals import propose
 from eqdisc.gp.vertical.sensitivity import Sensitivity
 from eqdisc.gp.vertical.space import Space
-from eqdisc.gp.working import WorkingProblem
+from eqdisc.gp.working import WorkingProblem, working_problems
 from eqdisc.likelihoods import Likelihood
 
 Found = TypeVar("Found")
@@ -62,10 +63,14 @@ def learn_vertical_inputs(
     factors = likelihood.for_fitting(scalars.y).factors
     latents = [constant_latents(observed(scalars, factor), factor) for factor in factors]
     directions: list[_Direction] = []
+    fits: list[Fit] = []
     rows, own_rows = scalars, [observed(scalars, factor) for factor in factors]
     with progress.step("Learning vertical weights", total=_ROUNDS) as advance:
         for number in range(_ROUNDS + 1):
-            problems = list(map(linearise, own_rows, factors, latents))
+            before, fits = fits, [solve(*own, ROUGH) for own in zip(own_rows, factors, latents, strict=True)]
+            if any(map(set_back, fits, before)):
+                break
+            problems = list(map(working_problems, own_rows, [factor.density for factor in factors], fits))
             active = [
                 Sensitivity(problem, factor.observe(scalars.y)[0])
                 for factor, own in zip(factors, problems, strict=True)

@@ -9,8 +9,9 @@ from scipy import linalg
 
 from eqdisc.arrays import Array
 from eqdisc.gp.axis import Axis
+from eqdisc.gp.matrices import cholesky
 from eqdisc.gp.terms import Points, blocks, features
-from eqdisc.gp.working import WorkingProblem, with_prior
+from eqdisc.gp.working import WorkingProblem
 
 # The step of the finite difference, in standard deviations of the input.
 _STEP = 0.003
@@ -34,7 +35,7 @@ class Sensitivity:
     @cached_property
     def _whitened(self) -> Array:
         scaled = self._features * np.sqrt(self.problem.information)
-        return linalg.solve_triangular(np.linalg.cholesky(with_prior(scaled @ scaled.T)), scaled, lower=True)
+        return linalg.solve_triangular(cholesky(scaled @ scaled.T + np.eye(len(scaled))), scaled, lower=True)
 
     def uses(self, axis: Axis) -> bool:
         return any(axis.column in term.inputs for term in self.problem.latent.terms)
