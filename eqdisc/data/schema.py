@@ -131,7 +131,7 @@ class Schema:
                         replace(column, lower=lower, upper=upper, units=units.get(column.name, ""))
                     )
                 elif not column.marks_gaps:
-                    aside[f"the same as {twin.name!r}" if twin else "constant"].append(name)
+                    aside["the same as another column" if twin else "constant"].append(name)
         columns.sort(key=lambda column: (column.marks_gaps, frame.columns.get_loc(column.source)))
         notes = [f"Set aside {listed(names, MAX_COLUMNS)}: {reason}." for reason, names in aside.items()]
         notes += suspected_fills({column.name: (column.lower, column.upper) for column in columns})

@@ -20,6 +20,8 @@ _CURVE_POINTS, _SURFACE_POINTS = 120, 48
 # An input with no more values than this is drawn as points or as one curve a value.
 _FEW = 5
 _MAX_CURVES = 8
+# A label of this many characters is broken into lines.
+_WIDE = 22
 
 
 def plot_sobol(
@@ -34,10 +36,14 @@ def plot_sobol(
     places = np.arange(len(ranked))
     ax.barh(places, ranked["index"], color=GP_COLOUR, alpha=0.75, height=0.65)
     ax.hlines(places, ranked["lower"], ranked["upper"], color="black", linewidth=1)
-    ax.set_yticks(places, [label(name) for name in names])
+    ax.set_yticks(
+        places,
+        [label(name if len(name) < _WIDE else name.replace(" × ", "\n× ")) for name in names],
+        fontsize=8,
+    )
     ax.set_ylim(max(len(ranked), 4) - 0.5, -0.6)
     ax.tick_params(axis="y", length=0)
-    ax.set_xlabel(f"Sobol index of {latent_name(found, parameter)}" if parameter else "Sobol index")
+    ax.set(xlabel="Sobol index", title=latent_name(found, parameter) if parameter else "")
     return ax
 
 

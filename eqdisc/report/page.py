@@ -13,6 +13,7 @@ import pandas as pd
 from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import ScalarFormatter
 
 from eqdisc import storage
 from eqdisc.report.style import STYLE
@@ -63,7 +64,7 @@ def grid(blocks: Iterable[Markup]) -> Markup:
 
 
 def table(frame: pd.DataFrame) -> Markup:
-    """A table without its index. Numbers get four digits; a cell may be a block, such as an equation."""
+    """A table without its index. Numbers get four digits; a column of dtype object may hold blocks."""
     sides = ["right" if dtype.kind in "iuf" else "left" for dtype in frame.dtypes]
 
     def row(tag: str, cells: Iterable[Any]) -> Markup:
@@ -90,12 +91,23 @@ def figure(draw: Callable[[Axes], object], caption: str, size: tuple[float, floa
     image = io.BytesIO()
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        canvas = Figure(figsize=size, layout="tight")
-        draw(canvas.add_subplot())
+        canvas = Figure(figsize=size)
+        draw(ax := canvas.add_subplot())
+        _set_margins(canvas, ax)
         canvas.savefig(image, format="svg", dpi=150, metadata=dict.fromkeys(["Date", "Creator", "Type"]))
     return Markup(
         '<figure><img alt="{}" src="data:image/svg+xml;base64,{}"><figcaption>{}</figcaption></figure>'
     ).format(Markup.escape(caption).striptags(), base64.b64encode(image.getvalue()).decode(), caption)
+
+
+def _set_margins(canvas: Figure, ax: Axes) -> None:
+    """Leave room for the labels. Measuring them doubles a plot's time, so numbers get a fixed margin."""
+    if not all(isinstance(axis.get_major_formatter(), ScalarFormatter) for axis in (ax.xaxis, ax.yaxis)):
+        canvas.tight_layout(pad=0.5)
+        return
+    width, height = canvas.get_size_inches()
+    right, top = 0.5 if len(canvas.axes) > 1 else 0.15, 0.3 if ax.get_title() else 0.2
+    canvas.subplots_adjust(0.75 / width, 0.48 / height, 1 - right / width, 1 - top / height)
 
 
 def _cell(value: Any) -> Any:

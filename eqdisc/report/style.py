@@ -16,7 +16,7 @@ STYLE: dict[Any, Any] = {
     "axes.titlesize": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.formatter.limits": (-4, 6),
+    "axes.formatter.limits": (-3, 5),
     "axes.formatter.useoffset": False,
     "legend.frameon": False,
     "legend.fontsize": 8,

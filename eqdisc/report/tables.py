@@ -28,7 +28,7 @@ _HOW_TO_READ = (
     "matched up to terms in fewer inputs. On a map its contours should follow the edges of the colours, and "
     "the colours are pale where the band includes 0."
 )
-_PANEL = (3.6, 2.7)
+_PANEL, _RANKING = (3.6, 2.7), (3.6, 3.4)
 
 
 def write_report(
@@ -81,7 +81,8 @@ def _opening(found: "Discovery") -> Iterator[Markup]:
 def _weights(found: "Discovery") -> Iterator[Markup]:
     used = [column for name in found.equation.inputs if (column := found.schema[name]).vertical]
     panels = [
-        page.figure(partial(plot_weights, found, c.name), f"{c.name} is {c.vertical}.", _PANEL) for c in used
+        page.figure(partial(plot_weights, found, c.name), f"{c.name}, from {c.vertical}.", _PANEL)
+        for c in used
     ]
     if panels:
         text = "Each is a weighted mean of a profile, over the levels above the ground."
@@ -98,7 +99,7 @@ def _components(found: "Discovery") -> Iterator[Markup]:
     }
     caption = "Share of the variance of {}, with 95% credible intervals."
     rankings = (
-        page.figure(partial(plot_sobol, found, name), caption.format(latent_name(found, name)), _PANEL)
+        page.figure(partial(plot_sobol, found, name), caption.format(latent_name(found, name)), _RANKING)
         for name in groups
     )
     note = "An index includes what is shared with correlated components. One that offsets them is negative."
@@ -125,12 +126,17 @@ def _panel(found: "Discovery", component: "Component", formula: Expression | Non
 
 
 def _constants(found: "Discovery") -> Markup:
-    rows = [
-        (name, f"{value:.{significant_digits(value, error)}g}", f"{error:.2g}")
-        for name, value, error in found.constants[["parameter", "value", "standard_error"]].to_numpy()
-    ]
-    table = pd.DataFrame(rows, columns=["parameter", "value", "standard error"]).replace("-", "−", regex=True)
-    return page.section("Constants", page.paragraph("In the order of the equation."), page.table(table))
+    tables = []
+    for name, own in found.constants.groupby("parameter", sort=False):
+        rows = [
+            (
+                f"{value:.{significant_digits(value, error)}g}".replace("-", "−"),
+                f"{error:.2g}".replace("-", "−"),
+            )
+            for value, error in zip(own["value"], own["standard_error"], strict=True)
+        ]
+        tables.append(page.table(pd.DataFrame(rows, columns=[f"in {name}", "standard error"])))
+    return page.section("Constants", page.paragraph("In the order of the equation."), page.grid(tables))
 
 
 def _rivals(found: "Discovery") -> Markup:
@@ -142,7 +148,7 @@ def _rivals(found: "Discovery") -> Markup:
         "weight": "weight",
     }
     table = front[list(names)].rename(columns=names).round({"weight": 3})
-    table["equation"] = [
+    folded = [
         Markup("<details><summary>{}</summary>{}</details>").format(
             "chosen" if place == found.chosen else "show",
             Markup().join(
@@ -152,6 +158,7 @@ def _rivals(found: "Discovery") -> Markup:
         )
         for place, entry in enumerate(found.front)
     ]
+    table["equation"] = pd.Series(folded, dtype=object)
     caption = "Fit against length. Lower is better."
     plot = [page.figure(partial(plot_front, found), caption)] if found.held_out else []
     return page.section("Shorter and longer equations", *plot, page.table(table))

@@ -34,7 +34,12 @@ def test_gaps_take_the_median_and_a_marker_and_labels_become_codes(table):
 
 def test_every_column_set_aside_is_reported(table):
     notes = " ".join(Schema.learn(table).notes)
-    for words in ["'when': dates", "'id', 'name': an identifier", "'flat': constant", "the same as 'x'"]:
+    for words in [
+        "'when': dates",
+        "'id', 'name': an identifier",
+        "'flat': constant",
+        "'x again': the same as",
+    ]:
         assert words in notes
 
 

@@ -33,6 +33,7 @@ def test_the_report_keeps_names_as_text_and_refers_to_nothing_outside(found, tmp
     parser.feed((tmp_path / "r.html").read_text(encoding="utf-8"))
     assert not {"script", "b", "i", "link", "a"} & {tag for tag, _ in tags}
     assert SCRIPT in words
+    assert "<math" not in "".join(words)
     assert re.search(r"keeps \d+\.\d% of", "".join(words))
     images = [
         attributes["src"].removeprefix("data:image/svg+xml;base64,")
