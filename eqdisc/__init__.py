@@ -9,6 +9,7 @@ _HOMES = {
     "Discovery": "eqdisc.discovery",
     "EqdiscError": "eqdisc.errors",
     "discover": "eqdisc.discovery.pipeline",
+    "fit_formula": "eqdisc.discovery.formula",
     "load": "eqdisc.loading",
 }
 __all__ = list(_HOMES)

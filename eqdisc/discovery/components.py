@@ -9,6 +9,7 @@ import numpy as np
 
 from eqdisc import progress
 from eqdisc.arrays import Array
+from eqdisc.data import Schema
 from eqdisc.discovery.rows import Rows, Working
 from eqdisc.symbolic.engine import Candidate, SearchTarget
 from eqdisc.symbolic.evaluation import evaluate
@@ -109,6 +110,16 @@ def _leftovers(target: SearchTarget, formula: Expression) -> dict[str, Callable[
         name: lambda x, column=column, part=part: _splines(column, x, _KNOTS) @ part  # type: ignore[misc]
         for (name, column), part in zip(target.columns.items(), parts, strict=True)
     }
+
+
+def numeric_inputs(schema: Schema) -> list[str]:
+    return [column.name for column in schema.columns if column.categories is None]
+
+
+def searchable(components: Sequence[Any], schema: Schema) -> list[Any]:
+    """Return the components of at most three inputs, none of them a category."""
+    numeric = set(numeric_inputs(schema))
+    return [one for one in components if set(one.inputs) <= numeric and len(one.inputs) <= 3]
 
 
 def distil_components(

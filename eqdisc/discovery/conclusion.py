@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from eqdisc.discovery.dispersion import Dispersion
 from eqdisc.discovery.equation import Equation, name_constants
 from eqdisc.discovery.front import Fitted
 from eqdisc.discovery.rows import Rows
-from eqdisc.discovery.scales import as_product, is_logarithm
+from eqdisc.discovery.scales import as_product, is_logarithm, within_bounds
 
 # In nats. The reported constants are then within a hundredth of a standard error of the best.
 _FINAL_TOLERANCE = 5e-5
@@ -44,30 +45,35 @@ def for_use(fitted: Fitted) -> Equation:
 
 
 def held_out_score(equation: Equation, test: Rows | None) -> float | None:
-    return None if test is None else -float(test.log_prob(equation).mean())
+    return None if test is None else test.mean_nll(equation)
 
 
 def presented(fitted: Fitted, rows: Rows, tolerance: float = _FINAL_TOLERANCE) -> Fitted:
     """Return the equation as it will be printed, with named constants that are fitted to `rows`."""
     pairs = zip(fitted.likelihood.parameters, fitted.trees, strict=True)
     trees = name_constants(
-        [as_product(tree) if is_logarithm(parameter) else tree for parameter, tree in pairs]
+        [
+            as_product(within_bounds(parameter, tree)) if is_logarithm(parameter) else tree
+            for parameter, tree in pairs
+        ]
     )
-    final = Fitted.of(fitted.likelihood, trees, rows, tolerance)
+    final = fitted.refitted(trees, rows, tolerance)
     return final if final.sound or rows is fitted.rows else presented(fitted, fitted.rows, np.inf)
 
 
 def entry(final: Fitted, dispersion: float, held_out: float | None, weight: float) -> Entry:
-    return Entry(
-        for_use(final), tuple(final.discounted(dispersion).standard_errors.tolist()), held_out, weight
-    )
+    # A spread that is fitted together with other constants comes out too small, as in least squares.
+    has_spread = any(parameter.spread for parameter in final.likelihood.parameters)
+    spare = max(len(final.rows) - (len(final.fit.curvature) - 1) * has_spread, 1)
+    errors = final.discounted(dispersion * len(final.rows) / spare).standard_errors
+    return Entry(for_use(final), tuple(errors.tolist()), held_out, weight)
 
 
 def conclude(
-    front: list[Fitted], chosen: Fitted, dispersion: float, test: Rows | None, everything: Rows
+    front: list[Fitted], chosen: Fitted, dispersion: Dispersion, test: Rows | None, everything: Rows
 ) -> list[Entry]:
     """Score the front on the held-out rows, and then fit the chosen equation to all rows."""
-    costs = np.array([one.cost(dispersion) for one in front])
+    costs = np.array([one.cost(dispersion.price) for one in front])
     weights = np.exp(costs.min() - costs)
     entries = []
     for one, weight in zip(front, (weights / weights.sum()).tolist(), strict=True):
@@ -81,5 +87,5 @@ def conclude(
                 replace(final.fit, curvature=final.fit.curvature * len(one.rows) / len(few)),
                 one.rows,
             )
-        entries.append(entry(final, dispersion, held_out_score(for_use(one), test), weight))
+        entries.append(entry(final, dispersion.rows, held_out_score(for_use(one), test), weight))
     return entries

@@ -5,6 +5,9 @@ rows are correlated, or the equation is only an approximation. Description lengt
 both count the rows at this discount.
 """
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+
 import numpy as np
 from scipy.spatial import KDTree
 
@@ -13,7 +16,9 @@ from eqdisc.discovery.rows import Rows
 
 _ROWS = 20_000
 _CENTRES = 1500
-_NEIGHBOURS = 30
+_NEIGHBOURS, _NEAREST = 30, 3
+# Keeps the price finite for data with no noise at all.
+_MOST_SYSTEMATIC = 0.8
 # A neighbourhood must be a small part of the data, or fitting the mean cancels its correlation.
 _ROWS_PER_NEIGHBOUR = 25
 # Standard errors by which the correlation must stand out from chance.
@@ -22,16 +27,43 @@ _SIGNIFICANT = 3.5
 _CLIP = 4.0
 
 
-def dispersion(equation: Equation, rows: Rows) -> float:
-    """Return 1 + the summed correlation of a row's score with those of its nearest rows, or 1 if slight."""
+@dataclass(frozen=True)
+class Dispersion:
+    """What the likeness of similar rows' errors implies.
+
+    Attributes:
+        rows: How many rows count as one: 1 + the summed correlation with a row's neighbours.
+        systematic: The correlation with the nearest ones, which is the share of the error that is no noise.
+    """
+
+    rows: float = 1.0
+    systematic: float = 0.0
+
+    @property
+    def price(self) -> float:
+        """The loss that one nat of an equation's length must save.
+
+        Where the error is mostly systematic, every further term fits a little better, without end. Where
+        it is mostly noise, the gains run out by themselves. So the price follows the odds of the two.
+        """
+        return max(1.0, self.rows * self.systematic / (1 - self.systematic))
+
+
+def dispersion(equation: Equation, rows: Rows, inputs: Sequence[str] | None = None) -> Dispersion:
+    """Correlate each row's score with those of its nearest rows. A slight correlation counts as none.
+
+    Args:
+        inputs: Those in which rows are near. By default, the equation's.
+    """
+    inputs = equation.inputs if inputs is None else inputs
     rows = rows.thinned(_ROWS)
     gradient, information = equation.likelihood.score(rows.y, rows.latents(equation))
-    points = np.array([rows.columns[name] for name in equation.inputs]).T
+    points = np.array([rows.columns[name] for name in inputs]).T
     found = []
     for parameter, g, h in zip(equation.likelihood.parameters, gradient, information, strict=True):
         used = h > 0
         neighbours = min(_NEIGHBOURS, int(used.sum()) // _ROWS_PER_NEIGHBOUR)
-        if parameter.spread or not neighbours or not equation.inputs or not g.any():
+        if parameter.spread or not neighbours or not inputs or not g.any():
             continue
         errors = g[used] / np.sqrt(h[used])
         errors = np.clip(errors / errors.std(), -_CLIP, _CLIP)
@@ -41,7 +73,9 @@ def dispersion(equation: Equation, rows: Rows) -> float:
         ranks = ranks + np.random.default_rng(0).uniform(0, 0.5, ranks.shape)
         centres = np.arange(0, len(errors), -(-len(errors) // _CENTRES))
         nearest = KDTree(ranks).query(ranks[centres], neighbours + 1, eps=1.0)[1][:, 1:]
-        products = errors[centres] * errors[nearest].sum(axis=1) / (errors.var() + 1e-300)
-        chance = np.sqrt(2 * np.mean(products**2) / len(centres))
-        found.append(1 + products.mean() if products.mean() > _SIGNIFICANT * chance else 1.0)
-    return float(np.mean(found)) if found else 1.0
+        products = errors[centres, None] * errors[nearest] / (errors.var() + 1e-300)
+        sums = products.sum(axis=1)
+        clear = sums.mean() > _SIGNIFICANT * np.sqrt(2 * np.mean(sums**2) / len(centres))
+        systematic = np.clip(products[:, :_NEAREST].mean(), 0, _MOST_SYSTEMATIC)
+        found.append((1 + sums.mean(), systematic) if clear else (1.0, 0.0))
+    return Dispersion(*np.mean(found, axis=0).tolist()) if found else Dispersion()

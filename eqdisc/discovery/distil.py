@@ -1,16 +1,26 @@
 """From a fitted GP to a front of whole equations, and the choice of one."""
 
+import math
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
 from eqdisc import progress
-from eqdisc.discovery import additive, whole
-from eqdisc.discovery.components import Distilled, Searcher, distil_components
-from eqdisc.discovery.dispersion import dispersion
-from eqdisc.discovery.front import Fitted, pareto
-from eqdisc.discovery.noise import centre_place
+from eqdisc.discovery.additive import Joiner, suggestions
+from eqdisc.discovery.components import Distilled, Searcher, distil_components, numeric_inputs, searchable
+from eqdisc.discovery.dispersion import Dispersion, dispersion
+from eqdisc.discovery.front import Fitted, constant_equation, pareto
+from eqdisc.discovery.noise import best_noise, is_replaceable
+from eqdisc.discovery.restating import restatements
 from eqdisc.discovery.rows import Rows, Working
-from eqdisc.symbolic.expression import Constant, constants
+from eqdisc.discovery.scales import centre_place
+from eqdisc.discovery.triples import strong_triples
+from eqdisc.discovery.whole import MAX_INPUTS, inputs_to_search, whole_equations
+from eqdisc.symbolic.expression import constants, variables
+
+_FINALISTS = 3
+# In nats. Snapping can shorten an equation by about this much, and so change the order of near rivals.
+_SNAP_GAIN = 20.0
 
 
 @dataclass(frozen=True)
@@ -19,6 +29,7 @@ class Settings:
 
     max_order: int
     max_constants: int
+    operators: frozenset[str]
     any_family: bool
 
 
@@ -29,54 +40,73 @@ class Distillation:
     components: list[Distilled]
     front: list[Fitted]
     chosen: Fitted
-    dispersion: float
+    dispersion: Dispersion
 
 
-def constant_equation(likelihood: Any, rows: Rows) -> Fitted:
-    """Return the equation in which no parameter depends on any input."""
-    return Fitted.roughly(likelihood, [Constant(float(value)) for value in likelihood.start(rows.y)], rows)
+def _shares(model: Any, parameter: str) -> Counter[str]:
+    """Return the summed Sobol indices of the components that each input is in."""
+    shares: Any = Counter()
+    for component in model.components_:
+        if component.parameter == parameter:
+            shares.update(dict.fromkeys(component.inputs, component.share.own))
+    return shares
 
 
-def _additive(
-    model: Any, distilled: list[Distilled], rows: Rows, working: Working, settings: Settings
-) -> list[Fitted]:
-    likelihood = model.likelihood_
-    formulas = additive.suggestions(likelihood, model.components_, distilled, model.schema_)
-    limits = settings.max_constants, settings.max_order
-    return [
-        constant_equation(likelihood, rows),
-        *additive.additive_equations(likelihood, formulas, rows, working, *limits),
-    ]
+def _places(model: Any, rows: Rows, working: Working, max_order: int) -> list[tuple[str, tuple[str, ...]]]:
+    """Return which inputs act together on which parameter: the GP's components, and triples it left."""
+    places = [(component.parameter, component.inputs) for component in model.components_]
+    parameters = model.likelihood_.parameters
+    for parameter, gradient in zip(parameters, working.residuals * working.weights, strict=True):
+        if max_order > 1 and not parameter.spread:
+            shares = _shares(model, parameter.name)
+            inputs = sorted(numeric_inputs(model.schema_), key=lambda name: -shares[name])
+            places += [(parameter.name, triple) for triple in strong_triples(rows, inputs, gradient)]
+    return places
 
 
-def choose(equations: list[Fitted], max_constants: int) -> tuple[Fitted, float]:
-    """Return the equation with the shortest description, and the dispersion at which it has it."""
-    closest = min(equations, key=lambda one: one.cost(1.0))
-    discount = dispersion(closest.equation, closest.rows)
-    allowed = [one for one in equations if len(constants(*one.trees)) <= max_constants] or equations[:1]
-    ranked = sorted(allowed, key=lambda one: one.cost(discount))
-    # Snapping saves a few nats a constant, which can change the order of near rivals.
-    rivals = [one for one in ranked[:3] if one.cost(discount) < ranked[0].cost(discount) + 15]
-    finalists = [one.tidied().snapped(discount) for one in rivals]
-    return min(finalists, key=lambda one: one.cost(discount)), discount
+def _shortest(equations: list[Fitted]) -> Fitted:
+    return min(equations, key=lambda one: one.cost())
+
+
+def choose(equations: list[Fitted], max_constants: int) -> tuple[Fitted, Dispersion]:
+    """Return the equation with the shortest description, at the price that the best-fitting one implies."""
+    closest = _shortest(equations)
+    found = dispersion(closest.equation, closest.rows)
+    finalists: list[Fitted] = []
+    for one in sorted(equations, key=lambda one: one.cost(found.price)):
+        best = min((other.cost(found.price) for other in finalists), default=math.inf)
+        if len(finalists) == _FINALISTS or one.cost(found.price) > best + _SNAP_GAIN:
+            break
+        if len(constants(*one.trees)) <= max_constants:
+            polished = one.polished(found)
+            finalists.append(polished if len(constants(*polished.trees)) <= max_constants else one)
+    return min(finalists or equations[:1], key=lambda one: one.cost(found.price)), found
 
 
 def distil(model: Any, rows: Rows, working: Working, search: Searcher, settings: Settings) -> Distillation:
     """Distil a fitted AdditiveGP, given its training rows and the likelihood about its fit."""
-    likelihood = model.likelihood_
+    likelihood, schema = model.likelihood_, model.schema_
     names = [parameter.name for parameter in likelihood.parameters]
-    numeric = [column.name for column in model.schema_.columns if column.categories is None]
-    components = [
-        one for one in model.components_ if set(one.inputs) <= set(numeric) and len(one.inputs) <= 3
-    ]
-    distilled = distil_components(components, names, rows, working, search)
+    distilled = distil_components(searchable(model.components_, schema), names, rows, working, search)
     with progress.step("Joining the terms"):
-        equations = _additive(model, distilled, rows, working, settings)
-    inputs = whole.active_inputs(model.components_, names[centre_place(likelihood)], numeric)
-    if inputs and whole.is_promising(likelihood, working):
+        formulas = suggestions(
+            likelihood, _places(model, rows, working, settings.max_order), distilled, schema
+        )
+        hidden = {column.name: column.vertical.fitted_numbers for column in schema.columns if column.vertical}
+        limits = settings.max_constants, settings.max_order, settings.operators
+        joiner = Joiner(likelihood, formulas, rows, hidden, *limits)
+        equations = [constant_equation(likelihood, rows), *joiner.equations(working)]
+        summed = _shortest(equations)
+        equations += restatements(summed, search)
+    shares = _shares(model, names[centre_place(likelihood)])
+    # An input that the GP missed counts as one of middling importance.
+    shares.update({name: 1 / MAX_INPUTS for name in variables(summed.centre) if name not in shares})
+    inputs = inputs_to_search(summed, working, shares, numeric_inputs(schema), settings.any_family)
+    if inputs and (settings.max_order > 1 or len(inputs) == 1):
         with progress.step("Searching for one formula of all the inputs"):
-            best = min(equations, key=lambda one: one.cost(1.0))
-            equations += whole.whole_equations(best, working, inputs, search, settings.any_family)
+            equations += whole_equations(summed, working, inputs, search, settings.any_family)
+    if is_replaceable(likelihood) and (noise := best_noise(summed, summed.centre, settings.any_family)):
+        equations.append(noise)
     with progress.step("Refitting"):
         chosen, discount = choose(equations, settings.max_constants)
-    return Distillation(distilled, pareto(equations, chosen, discount), chosen, discount)
+    return Distillation(distilled, pareto(equations, chosen, discount.price), chosen, discount)

@@ -41,6 +41,9 @@ class _TreeOps:
         return multiply(*factors, call("exp", add(*rest)))
 
     def logistic(self, x: Expression) -> Expression:
+        match x:
+            case Apply("add", (Apply("log", (p,)), minus)) if minus == -call("log", 1 - p):
+                return p
         return call("logistic", x)
 
 

@@ -2,63 +2,103 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from eqdisc.discovery.equation import Equation
-from eqdisc.discovery.pool import naming_cost
+from eqdisc.discovery.dispersion import Dispersion
+from eqdisc.discovery.equation import TREES, Equation
+from eqdisc.discovery.pool import naming_cost, terms_of
 from eqdisc.discovery.rows import Rows
-from eqdisc.discovery.scales import as_powers, is_logarithm
+from eqdisc.discovery.scales import as_powers, centre_place, is_logarithm
 from eqdisc.likelihoods.likelihood import Likelihood
-from eqdisc.symbolic.algebra import form, tidy
-from eqdisc.symbolic.expression import Expression, complexity
-from eqdisc.symbolic.polish import TOLERANCE, snap
+from eqdisc.symbolic.algebra import form, split_coefficient, tidy
+from eqdisc.symbolic.evaluation import positions
+from eqdisc.symbolic.expression import Constant, Expression, complexity, constants, operands
+from eqdisc.symbolic.polish import TOLERANCE, Check, snap, unsnap
 from eqdisc.symbolic.refit import Fit, Quadratic, coefficients, refit
 
 # Rows that are enough to fit an equation that is only there for comparison.
 _ROUGH_ROWS = 8000
 # In nats. A rival that the best beats by less than this is listed even if it is no shorter.
 _CLOSE = 6.0
+_STEPS = 25
 
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    """An equation whose constants are fitted to `rows`. `fit.loss` is its negative log-likelihood there."""
+    """An equation whose constants are fitted to `rows`. `fit.loss` is its negative log-likelihood there.
+
+    Attributes:
+        allowed: A check that its terms passed, and must go on passing in later fits.
+    """
 
     likelihood: Likelihood
     fit: Fit
     rows: Rows
+    allowed: Check | None = None
 
     @classmethod
     def of(
         cls, likelihood: Likelihood, trees: Sequence[Expression], rows: Rows, tolerance: float = TOLERANCE
     ) -> "Fitted":
-        return cls(likelihood, refit(trees, rows.objective(likelihood), 25, tolerance), rows)
+        return cls(likelihood, refit(trees, rows.objective(likelihood), _STEPS, tolerance), rows)
 
     @classmethod
     def roughly(cls, likelihood: Likelihood, trees: Sequence[Expression], rows: Rows) -> "Fitted":
         """Fit loosely on some of the rows, and score on all."""
         few = rows.thinned(_ROUGH_ROWS)
         fit = refit(trees, few.objective(likelihood), 12, max(TOLERANCE, 1e-4 * len(few)))
-        if few is not rows and math.isfinite(fit.loss):
-            loss = -rows.log_prob(Equation(likelihood, fit.expressions)).sum()
-            fit = Fit(
-                fit.expressions, loss if np.isfinite(loss) else math.inf, fit.curvature * len(rows) / len(few)
-            )
-        return cls(likelihood, fit, rows)
+        return cls(likelihood, fit, few).scored_on(rows)
 
     @classmethod
-    def with_fixed_shapes(cls, likelihood: Likelihood, trees: Sequence[Expression], rows: Rows) -> "Fitted":
-        """Fit the coefficients of the terms alone."""
-        objective, free = rows.objective(likelihood), coefficients(trees)
+    def restrained(
+        cls,
+        likelihood: Likelihood,
+        trees: Sequence[Expression],
+        rows: Rows,
+        allowed: Check,
+        tolerance: float = TOLERANCE,
+        steps: int = _STEPS,
+    ) -> "Fitted":
+        """Fit, but hold the constants inside any term that the fit would take out of what is `allowed`."""
+        objective, free = rows.objective(likelihood), np.ones(len(constants(*trees)), dtype=bool)
+        terms = [term for tree in trees for term in operands(tree, "add")]
+        owners, shaping = positions(terms), ~coefficients(trees)
+        last: list[Quadratic] = []
 
         def held(trial: Sequence[Expression]) -> Quadratic:
             full = objective(trial)
+            # The whole curvature is still needed, to say how well each constant is known.
+            last[:] = [full] if not last or full.improves_on(last[0]) else last
             return Quadratic(full.loss, full.gradient * free, full.curvature * np.outer(free, free))
 
-        return cls.of(likelihood, refit(trees, held, 12, TOLERANCE).expressions, rows, math.inf)
+        while True:
+            last.clear()
+            fit = refit(trees, held, steps, tolerance)
+            moved = [split_coefficient(term)[1] for tree in fit.expressions for term in operands(tree, "add")]
+            movable = [own[(free & shaping)[own]] for own in owners]
+            wild = [own for own, term in zip(movable, moved, strict=True) if len(own) and not allowed(term)]
+            if not wild or not math.isfinite(fit.loss):
+                return cls(likelihood, replace(fit, curvature=last[0].curvature), rows, allowed)
+            free[np.concatenate(wild)] = False
+
+    def scored_on(self, rows: Rows) -> "Fitted":
+        """Return the same constants with their loss on more rows, of which the present ones are a sample."""
+        if rows is self.rows:
+            return self
+        loss = rows.loss(self.equation) if math.isfinite(self.fit.loss) else math.inf
+        curvature = self.fit.curvature * len(rows) / len(self.rows)
+        return replace(
+            self, fit=Fit(self.trees, loss if math.isfinite(loss) else math.inf, curvature), rows=rows
+        )
+
+    def refitted(self, trees: Sequence[Expression], rows: Rows, tolerance: float = TOLERANCE) -> "Fitted":
+        """Fit another spelling of this equation, or to other rows."""
+        if self.allowed is None:
+            return Fitted.of(self.likelihood, trees, rows, tolerance)
+        return Fitted.restrained(self.likelihood, trees, rows, self.allowed, tolerance)
 
     @property
     def trees(self) -> tuple[Expression, ...]:
@@ -67,6 +107,13 @@ class Fitted:
     @cached_property
     def equation(self) -> Equation:
         return Equation(self.likelihood, self.trees)
+
+    @property
+    def centre(self) -> Expression:
+        """The formula that locates the density, in the target's units."""
+        place = centre_place(self.likelihood)
+        parameter, tree = self.likelihood.parameters[place], self.trees[place]
+        return TREES.exp(tree) if is_logarithm(parameter) else parameter.link.inverse(tree, TREES)
 
     @property
     def complexity(self) -> int:
@@ -81,38 +128,44 @@ class Fitted:
         """Return the fit with `dispersion` rows counted as one."""
         return Fit(self.trees, self.fit.loss / dispersion, self.fit.curvature / dispersion)
 
-    def cost(self, dispersion: float) -> float:
-        """Return the description length of the equation and of the rows given it."""
-        return self.discounted(dispersion).cost + naming_cost(len(self.rows.names), *self.trees)
+    def cost(self, price: float = 1.0) -> float:
+        """Return the description length of the equation and of the rows given it, their loss over `price`."""
+        count = len(self.fit.curvature)
+        # AICc's correction: among the many forms that a search tries, some fit a few rows by luck.
+        luck = count * (count + 1) / max(len(self.rows) - count - 1, 0.5)
+        return self.discounted(price).cost + naming_cost(len(self.rows.names), *self.trees) + luck
 
-    def snapped(self, dispersion: float) -> "Fitted":
-        """Return the equation with its constants at simple values wherever the rows allow."""
-        objective = self.rows.objective(self.likelihood, dispersion)
+    def polished(self, dispersion: Dispersion) -> "Fitted":
+        """Return the equation fitted in full, with its constants at simple values where the rows allow."""
         # In an equation that only approximates, a round coefficient would be a coincidence.
-        fit = snap(self.discounted(dispersion), objective, failures=3, factors=dispersion == 1)
-        shorter = Fitted(
-            self.likelihood,
-            Fit(fit.expressions, fit.loss * dispersion, fit.curvature * dispersion),
-            self.rows,
-        )
-        return shorter if shorter.sound else self
+        exact = dispersion.rows == 1
+        trees = [tidy(tree if exact else unsnap(tree)) for tree in self.trees]
+        pairs = zip(self.likelihood.parameters, trees, strict=True)
+        start = self.refitted([as_powers(t) if is_logarithm(p) else t for p, t in pairs], self.rows)
+        start, price = start if start.sound else self, dispersion.price
+        objective = self.rows.objective(self.likelihood, price)
 
-    def tidied(self) -> "Fitted":
-        """Return the equation fitted in full, with any constants that do one job merged."""
-        pairs = zip(self.likelihood.parameters, map(tidy, self.trees), strict=True)
-        trees = [as_powers(tree) if is_logarithm(parameter) else tree for parameter, tree in pairs]
-        better = Fitted.of(self.likelihood, trees, self.rows)
-        return better if better.sound else self
+        def passes(tree: Expression) -> bool:
+            return self.allowed is None or all(map(self.allowed, terms_of(tree)))
+
+        fit = snap(start.discounted(price), objective, passes, failures=3, factors=exact)
+        shorter = replace(self, fit=Fit(fit.expressions, fit.loss * price, fit.curvature * price))
+        return shorter if shorter.sound else start
 
 
-def pareto(equations: Iterable[Fitted], chosen: Fitted, dispersion: float) -> list[Fitted]:
+def constant_equation(likelihood: Likelihood, rows: Rows) -> Fitted:
+    """Return the equation in which no parameter depends on any input."""
+    return Fitted.roughly(likelihood, [Constant(float(value)) for value in likelihood.start(rows.y)], rows)
+
+
+def pareto(equations: Iterable[Fitted], chosen: Fitted, price: float) -> list[Fitted]:
     """Return, simplest first, those that fit better than all simpler ones or nearly tie with `chosen`."""
     distinct: dict[tuple[str, ...], Fitted] = {}
-    for one in [chosen, *sorted(equations, key=lambda one: one.cost(dispersion))]:
+    for one in [chosen, *sorted(equations, key=lambda one: one.cost(price))]:
         distinct.setdefault((one.likelihood.name, *map(form, one.trees)), one)
     front, best = [], math.inf
     for one in sorted(distinct.values(), key=lambda one: (one.complexity, one.fit.loss)):
-        if one.fit.loss < best or one.cost(dispersion) < chosen.cost(dispersion) + _CLOSE:
+        if one.fit.loss < best or one.cost(price) < chosen.cost(price) + _CLOSE:
             front.append(one)
             best = min(best, one.fit.loss)
     return front

@@ -8,10 +8,9 @@ import numpy as np
 from eqdisc.discovery.equation import tie
 from eqdisc.discovery.front import Fitted
 from eqdisc.discovery.rows import Rows
-from eqdisc.discovery.scales import is_logarithm
+from eqdisc.discovery.scales import centre_place, from_centre
 from eqdisc.likelihoods.families import FAMILIES
 from eqdisc.likelihoods.likelihood import Likelihood
-from eqdisc.symbolic.algebra import tidy
 from eqdisc.symbolic.evaluation import evaluate
 from eqdisc.symbolic.expression import Constant, Expression, call
 
@@ -22,16 +21,16 @@ _ADDITIVE_NOISE = ("heteroscedastic-gaussian", "student-t")
 _ROWS = 4000
 
 
-def centre_place(likelihood: Likelihood) -> int:
-    """Return the place of the parameter that locates the density: a mean, a median or a mode."""
-    return len(likelihood.atoms)
+def is_replaceable(likelihood: Likelihood) -> bool:
+    """Tell whether the family is a plain density, which another may describe better."""
+    return not likelihood.atoms and not likelihood.density.discrete
 
 
 def _with(
     likelihood: Likelihood, trees: tuple[Expression, ...], centre: Expression
 ) -> tuple[Expression, ...]:
     place = centre_place(likelihood)
-    latent = tidy(call("log", centre)) if is_logarithm(likelihood.parameters[place]) else centre
+    latent = from_centre(likelihood, centre)
     return (*trees[:place], latent, *trees[place + 1 :])
 
 
@@ -65,9 +64,10 @@ def best_noise(model: Fitted, centre: Expression, any_family: bool) -> Fitted | 
     """Return the equation about this centre whose noise has the shortest description, if any is sound."""
     own, rows = model.likelihood, model.rows.thinned(_ROWS)
     families = [own]
-    if any_family and own.name in (*_CONTINUOUS, "log-link-gaussian"):
+    if any_family and is_replaceable(own):
         # Listed first, a plainer family wins a tie.
-        families = [FAMILIES[name] for name in _CONTINUOUS if FAMILIES[name].supports(model.rows.y).all()]
+        families = [FAMILIES[name].rounded(own.resolution) for name in _CONTINUOUS]
+        families = [family for family in families if family.supports(model.rows.root.y).all()]
     options = [(family, model.trees) for family in families if family.name == own.name]
     with np.errstate(all="ignore"):
         for family in families:
@@ -75,7 +75,7 @@ def best_noise(model: Fitted, centre: Expression, any_family: bool) -> Fitted | 
             options += [(family, (*lead, *spread)) for spread in _spreads(family, centre, rows)]
     fits = [Fitted.roughly(family, _with(family, trees, centre), rows) for family, trees in options]
     # Half a nat is within the tolerance of the fits.
-    costs = [one.cost(1.0) + 0.5 * (one.likelihood.name != "gaussian") for one in fits]
+    costs = [one.cost() + 0.5 * (one.likelihood.name != "gaussian") for one in fits]
     for index in np.argsort(costs, kind="stable"):
         if math.isfinite(costs[index]):
             best = Fitted.of(fits[index].likelihood, fits[index].trees, model.rows)

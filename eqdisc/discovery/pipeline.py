@@ -14,9 +14,10 @@ from eqdisc.data import Labelled, split_target
 from eqdisc.data.profiles import Request
 from eqdisc.discovery.components import Searcher
 from eqdisc.discovery.conclusion import conclude, for_use, held_out_score
-from eqdisc.discovery.distil import Settings, constant_equation, distil
+from eqdisc.discovery.distil import Settings, distil
+from eqdisc.discovery.front import constant_equation
 from eqdisc.discovery.result import Discovery, HeldOut
-from eqdisc.discovery.rows import Rows, Working
+from eqdisc.discovery.rows import Rows
 from eqdisc.discovery.scores import compare
 from eqdisc.discovery.validation import Split, hold_out, leaks
 from eqdisc.errors import InputError
@@ -43,7 +44,8 @@ def searcher(engines: Sequence[Engine], operators: frozenset[str], seed: int) ->
     return run
 
 
-def _split(data: Labelled, validation: str | None, seed: int) -> Split | None:
+def choose_split(data: Labelled, validation: str | None, seed: int) -> Split | None:
+    """Return the rows to hold out, or None if all are needed."""
     if validation is None or (validation == "auto" and len(data.y) < MIN_ROWS_TO_HOLD_OUT):
         return None
     return hold_out(data, validation, seed)
@@ -88,7 +90,7 @@ def discover(
     if not isinstance(max_constants, Integral) or max_constants < 1:
         raise InputError(f"max_constants is {max_constants!r}. Give a whole number, such as 30.")
     data = split_target(table, target, inputs, exclude, weights)
-    split = _split(data, validation, seed)
+    split = choose_split(data, validation, seed)
     train = np.flatnonzero(~split.test) if split else slice(None)
     with open_engines(engine) as engines, threadpool_limits(1, "blas"):
         frame = data.inputs.iloc[train]
@@ -109,11 +111,11 @@ def discover(
         for note in notes:
             log.info(note)
         model.likelihood_.check(data.y, data.target)
-        everything = Rows(model.schema_.names, model.encode(data.inputs), data.y)
+        everything = Rows(model.schema_.names, model.encode(data.inputs), data.y, data.weights)
         rows = everything.take(train) if split else everything
         test = everything.take(np.flatnonzero(split.test)) if split else None
-        working = Working.at(model.likelihood_, rows.y, np.ascontiguousarray(model.predict_f(frame)[0].T))
-        settings = Settings(max_order, max_constants, any_family=likelihood == "auto")
+        working = rows.working(model.likelihood_, np.ascontiguousarray(model.predict_f(frame)[0].T))
+        settings = Settings(max_order, max_constants, allowed, any_family=likelihood == "auto")
         found = distil(model, rows, working, searcher(engines, allowed, seed), settings)
         front = conclude(found.front, found.chosen, found.dispersion, test, everything)
         chosen, held_out, scores = found.front.index(found.chosen), None, None
@@ -132,11 +134,13 @@ def discover(
         front=tuple(front),
         chosen=chosen,
         held_out=held_out,
-        dispersion=found.dispersion,
+        dispersion=found.dispersion.rows,
         distilled=tuple(found.components),
         engines=tuple(one.name for one in engines),
         notes=tuple(notes),
         gp=model,
+        operators=allowed,
+        training=everything,
         scores=scores,
         units=data.inputs.attrs.get("units", {}).get(data.target, ""),
     )

@@ -1,8 +1,9 @@
 """The terms from which one parameter's formula is chosen, reduced to sums over the rows."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import combinations
 
 import numpy as np
@@ -15,20 +16,26 @@ from eqdisc.symbolic.evaluation import jacobian
 from eqdisc.symbolic.expression import (
     Constant,
     Expression,
+    Variable,
     add,
     constants,
     is_call,
     multiply,
     operands,
     variables,
+    walk,
 )
 from eqdisc.symbolic.length import NATS_PER_SYMBOL, rough_length
-from eqdisc.symbolic.polish import unsnap
+from eqdisc.symbolic.polish import Check, unsnap
 
 # A choice of terms, by their places in the pool.
 Choice = frozenset[int]
 # Keeps a choice solvable when one of its terms repeats others.
 _RIDGE = 1e-11
+# Terms of one form whose constants differ by less than this share are one term, given its derivatives.
+_TWINS = 0.02
+# Products are formed among this many of a formula's terms.
+_FACTORS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +56,25 @@ class Term:
 def naming_cost(inputs: int, *trees: Expression) -> float:
     """Return the nats that it takes to say which of so many inputs each formula uses."""
     return math.log(max(inputs, 1)) * sum(len(variables(tree)) for tree in trees)
+
+
+@lru_cache(maxsize=4096)
+def term_length(tree: Expression, inputs: int) -> float:
+    """Return what a term adds to the description length, with its sign and coefficient."""
+    return rough_length(Constant(1.0) * tree) + NATS_PER_SYMBOL + naming_cost(inputs, tree)
+
+
+def terms_of(tree: Expression) -> list[Expression]:
+    """Return a formula's terms that have inputs, without their coefficients."""
+    return [split_coefficient(term)[1] for term in operands(tree, "add") if variables(term)]
+
+
+def products_of(tree: Expression, max_order: int) -> list[Expression]:
+    """Return the products of a formula's terms and inputs: interactions that cost no new shape."""
+    terms = terms_of(tree)[:_FACTORS]
+    plain = [node for term in terms for node in walk(term) if isinstance(node, Variable)]
+    pairs = combinations(dict.fromkeys([*terms, *plain]), 2)
+    return [a * b for a, b in pairs if len(variables(a, b)) == len(variables(a) + variables(b)) <= max_order]
 
 
 def split_terms(formula: Expression) -> list[Expression]:
@@ -74,12 +100,12 @@ def _with_lower_orders(terms: Sequence[Expression]) -> list[Expression]:
     return found
 
 
-def _bundles(formula: Expression) -> Iterator[list[Expression]]:
-    """Yield the sets of terms that a formula suggests adding together."""
-    whole = [split_coefficient(term)[1] for term in operands(tidy(formula), "add") if variables(term)]
-    for terms in (whole, split_terms(formula), split_terms(unsnap(formula))):
-        yield terms
-        yield _with_lower_orders(terms)
+@lru_cache(maxsize=2048)
+def _bundles(formula: Expression) -> list[tuple[Expression, ...]]:
+    """Return the sets of terms that a formula suggests adding together."""
+    whole = terms_of(tidy(formula))
+    ways = (whole, split_terms(formula), split_terms(unsnap(formula)))
+    return list(dict.fromkeys(tuple(some) for terms in ways for some in (terms, _with_lower_orders(terms))))
 
 
 class Pool:
@@ -87,44 +113,48 @@ class Pool:
 
     Attributes:
         bundles: The sets of terms that may enter in one step. Each single term is one.
+        bundles_of: The same, by the inputs that they use.
     """
 
-    def __init__(self, formulas: Iterable[Expression], rows: Rows, response: Array, weights: Array) -> None:
+    def __init__(
+        self, formulas: Iterable[Expression], rows: Rows, response: Array, weights: Array, allowed: Check
+    ) -> None:
         self.terms: list[Term] = []
+        self._measures: dict[Choice, tuple[float, int, frozenset[str]]] = {}
+        self._allowed = allowed
         self._known: dict[str, list[int]] = {}
-        self._unsafe: set[Expression] = set()
-        bundles = [frozenset(self._enter(terms, rows)) for f in formulas for terms in _bundles(f)]
+        groups = list(dict.fromkeys(trees for formula in formulas for trees in _bundles(formula)))
+        places = {tree: self._enter(tree, rows) for tree in dict.fromkeys(t for g in groups for t in g)}
+        bundles = [frozenset(p for tree in trees if (p := places[tree]) is not None) for trees in groups]
         singles = [frozenset([place]) for place in range(len(self.terms))]
         self.bundles: list[Choice] = [bundle for bundle in dict.fromkeys(singles + bundles) if bundle]
+        self.bundles_of: dict[frozenset[str], list[Choice]] = {}
+        for bundle in self.bundles:
+            self.bundles_of.setdefault(self.inputs(bundle), []).append(bundle)
         used = np.flatnonzero(weights > 0)
         self._sum(rows if len(used) == len(rows) else rows.take(used), response[used], weights[used])
         self._losses: dict[tuple[Choice, Choice], float] = {}
 
-    def _enter(self, trees: list[Expression], rows: Rows) -> Iterator[int]:
-        """Yield the places of the trees that are safe, entering those that are new."""
-        for tree in trees:
-            values, alike = constants(tree), self._known.setdefault(form(tree), [])
-            place = next(
-                (i for i in alike if np.allclose(constants(self.terms[i].tree), values, 0.02, 0)), None
-            )
-            if place is None and tree not in self._unsafe and rows.is_safe(tree):
-                place, start = len(self.terms), self.terms[-1].columns.stop if self.terms else 0
-                length = (
-                    rough_length(Constant(1.0) * tree) + NATS_PER_SYMBOL + naming_cost(len(rows.names), tree)
-                )
-                self.terms.append(
-                    Term(tree, frozenset(variables(tree)), length, range(start, start + 1 + len(values)))
-                )
-                alike.append(place)
-            if place is None:
-                self._unsafe.add(tree)
-            else:
-                yield place
+    def _enter(self, tree: Expression, rows: Rows) -> int | None:
+        """Return the place of a tree or of its near twin, entering it if it is new; None if it is unsafe."""
+        values, alike = constants(tree), self._known.setdefault(form(tree), [])
+        for place in alike:
+            if (np.abs(constants(self.terms[place].tree) - values) <= _TWINS * np.abs(values)).all():
+                return place
+        if not self._allowed(tree):
+            return None
+        start = self.terms[-1].columns.stop if self.terms else 0
+        length = term_length(tree, len(rows.names))
+        alike.append(len(self.terms))
+        self.terms.append(
+            Term(tree, frozenset(variables(tree)), length, range(start, start + 1 + len(values)))
+        )
+        return alike[-1]
 
     def _sum(self, rows: Rows, response: Array, weights: Array) -> None:
         """Take the centred sums of products of all columns, with the response as the last."""
         size = (self.terms[-1].columns.stop if self.terms else 0) + 1
-        gram, first, origin = np.zeros((size, size)), np.zeros(size), None
+        gram, first, origin = np.zeros((size, size)), np.zeros(size), np.zeros(size)
         with np.errstate(all="ignore"):
             for part, chunk in rows.chunks():
                 design = np.empty((size, len(chunk)))
@@ -133,13 +163,13 @@ class Pool:
                     design[start], design[start + 1 : stop] = jacobian(term.tree, chunk.columns)
                 design[-1] = response[part]
                 # Sums about a point near the mean keep their digits when an input has a large offset.
-                origin = design.mean(axis=1) if origin is None else origin
+                origin = origin if part.start else design.mean(axis=1)
                 root = np.sqrt(weights[part])
                 design -= origin[:, None]
                 design *= root
                 gram += design @ design.T
                 first += design @ root
-            shift = first / weights.sum()
+            shift = first / (weights.sum() or 1.0)
             gram -= np.outer(shift, first)
             self._means = origin + shift
             self._scales = np.sqrt(np.diag(gram))
@@ -156,12 +186,26 @@ class Pool:
             self._losses[choice, rigid] = math.inf if failed else (root[-1, -1] * self._scales[-1]) ** 2 / 2
         return self._losses[choice, rigid]
 
+    def _measure(self, choice: Choice) -> tuple[float, int, frozenset[str]]:
+        if choice not in self._measures:
+            terms = [self.terms[place] for place in choice]
+            inputs = frozenset().union(*(term.inputs for term in terms))
+            self._measures[choice] = (
+                sum(t.length for t in terms),
+                1 + sum(len(t.columns) for t in terms),
+                inputs,
+            )
+        return self._measures[choice]
+
     def length(self, choice: Choice) -> float:
-        return sum(self.terms[place].length for place in choice)
+        return self._measure(choice)[0]
 
     def constants(self, choice: Choice) -> int:
         """Count the fitted constants of the formula, its intercept among them."""
-        return 1 + sum(len(self.terms[place].columns) for place in choice)
+        return self._measure(choice)[1]
+
+    def inputs(self, choice: Choice) -> frozenset[str]:
+        return self._measure(choice)[2]
 
     def formula(self, choice: Choice) -> Expression:
         """Return the intercept plus the terms, largest first, with their best coefficients."""

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -18,12 +18,15 @@ from eqdisc.discovery.components import Distilled, lower_order_basis
 from eqdisc.discovery.conclusion import Entry
 from eqdisc.discovery.equation import Equation
 from eqdisc.discovery.predictions import latents, levels, predictions
+from eqdisc.discovery.rows import Rows
 from eqdisc.discovery.scores import Scores, compare
 from eqdisc.discovery.text import texts
+from eqdisc.errors import InputError
 from eqdisc.symbolic import serialise
 from eqdisc.symbolic.evaluation import evaluate
 from eqdisc.symbolic.export import export
 from eqdisc.symbolic.expression import complexity, slots
+from eqdisc.symbolic.operators import OPERATORS, choose_operators
 from eqdisc.symbolic.printing import to_sympy
 
 if TYPE_CHECKING:
@@ -65,6 +68,8 @@ class Discovery:
         gp: The GP, or its saved state, which `model` rebuilds on first use.
         scores: The equation and the GP on the held-out rows, before the equation's last fit to all rows.
         units: The target's units, where the table gave them.
+        operators: What the searches were allowed to use.
+        training: The encoded rows, which are never saved.
     """
 
     target: str
@@ -80,6 +85,8 @@ class Discovery:
     gp: Any = field(default=None)
     scores: Scores | None = None
     units: str = ""
+    operators: frozenset[str] = OPERATORS
+    training: Rows | None = None
 
     @property
     def equation(self) -> Equation:
@@ -205,6 +212,26 @@ class Discovery:
         """Return each row's quantile q, or for several q an array of shape (quantiles, rows)."""
         return self.equation.likelihood.quantile(levels(q)[..., None], self._values(table))
 
+    def choose(self, place: int) -> "Discovery":
+        """Return the result that stands for another row of `candidates`."""
+        if place not in range(len(self.front)):
+            raise InputError(
+                f"There is no candidate {place!r}. Give a row number from 0 to {len(self.front) - 1}."
+            )
+        if place == self.chosen:
+            return self
+        held_out = self.held_out and replace(self.held_out, equation=self.front[place].held_out)
+        return replace(self, chosen=int(place), held_out=held_out, scores=None)
+
+    def sample_equations(self, n: int = 20, table: Any = None, seed: int = 0) -> pd.DataFrame:
+        """Distil n posterior draws, and return each term's frequency: parameter, term, frequency.
+
+        A loaded result needs the training `table` again.
+        """
+        from eqdisc.discovery.draws import sample_equations
+
+        return sample_equations(self, n, table, seed)
+
     def overlay(self, component: Any, points: Array) -> tuple[str, Array] | None:
         """Return the formula found for a component of the GP, and values to draw on top of it.
 
@@ -243,6 +270,7 @@ class Discovery:
                 for name in ("target", "rows", "chosen", "dispersion", "engines", "notes")
             },
             "units": self.units,
+            "operators": sorted(self.operators),
             "scores": self.scores and self.scores.to_state(),
             "schema": self.schema.to_json(),
             "front": [one.to_json() for one in self.front],
@@ -278,6 +306,7 @@ class Discovery:
             gp=state["gp"],
             scores=state["scores"] and Scores(**state["scores"]),
             units=str(state["units"]),
+            operators=choose_operators(state.get("operators")),
         )
         if not set(found.equation.inputs) <= set(found.schema.names):
             raise ValueError("The equation names an input that the schema lacks.")

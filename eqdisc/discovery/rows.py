@@ -23,11 +23,13 @@ _IMPOSSIBLE = 750.0
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Encoded inputs, shape (rows, inputs), and the target."""
+    """Encoded inputs, shape (rows, inputs), the target, and any weights, whose mean is about 1."""
 
     names: tuple[str, ...]
     matrix: Array
     y: Array
+    weights: Array | None = None
+    parent: "Rows | None" = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -39,7 +41,35 @@ class Rows:
     def take(self, index: Array | slice) -> "Rows":
         """Return some of the rows."""
         matrix = self.matrix[index] if isinstance(index, slice) else self.matrix.T[:, index].copy().T
-        return Rows(self.names, matrix, self.y[index])
+        return Rows(
+            self.names, matrix, self.y[index], None if self.weights is None else self.weights[index], self
+        )
+
+    @cached_property
+    def _fitting(self) -> dict[Likelihood, Likelihood]:
+        return {}
+
+    @property
+    def root(self) -> "Rows":
+        """The whole table. A formula must be defined on all its inputs, held out or not."""
+        return self if self.parent is None else self.parent.root
+
+    def _to_fit(self, likelihood: Likelihood) -> Likelihood:
+        """Return what to maximise, which guards against ties in the target and is one for all subsets."""
+        root = self.root
+        if likelihood not in root._fitting:
+            root._fitting[likelihood] = likelihood.for_fitting(root.y)
+        return root._fitting[likelihood]
+
+    def _loss(self, likelihood: Likelihood, latents: Array) -> float:
+        log_prob = likelihood.log_prob(self.y, latents)
+        return -float(log_prob.sum() if self.weights is None else log_prob @ self.weights)
+
+    def _score(self, likelihood: Likelihood, latents: Array) -> tuple[Array, Array]:
+        gradient, information = self._to_fit(likelihood).score(self.y, latents)
+        if self.weights is None:
+            return gradient, information
+        return gradient * self.weights, information * self.weights
 
     def pick(self, count: int, seed: int = 0) -> Array | slice:
         """Return the positions of at most `count` random rows."""
@@ -49,7 +79,13 @@ class Rows:
 
     def thinned(self, count: int) -> "Rows":
         """Return at most `count` random rows."""
-        return self if len(self) <= count else self.take(self.pick(count))
+        if len(self) > count and count not in self._thinned:
+            self._thinned[count] = self.take(self.pick(count))
+        return self._thinned.get(count, self)
+
+    @cached_property
+    def _thinned(self) -> dict[int, "Rows"]:
+        return {}
 
     def chunks(self) -> Iterator[tuple[slice, "Rows"]]:
         """Yield the rows in pieces, each with its place."""
@@ -59,11 +95,28 @@ class Rows:
     def latents(self, equation: Equation) -> Array:
         return equation.evaluate(self.columns, len(self))
 
-    def log_prob(self, equation: Equation) -> Array:
+    def loss(self, equation: Equation) -> float:
+        """Return the weighted negative log-likelihood that fits minimise."""
+        likelihood = self._to_fit(equation.likelihood)
         with np.errstate(all="ignore"):
-            return np.concatenate(
-                [equation.likelihood.log_prob(c.y, c.latents(equation)) for _, c in self.chunks()]
-            )
+            return sum(chunk._loss(likelihood, chunk.latents(equation)) for _, chunk in self.chunks())
+
+    def mean_nll(self, equation: Equation) -> float:
+        """Return the score that is reported: the weighted mean negative log-likelihood."""
+        total = len(self) if self.weights is None else self.weights.sum()
+        return self._loss(equation.likelihood, self.latents(equation)) / float(total)
+
+    def working(self, likelihood: Likelihood, latents: Array) -> "Working":
+        gradient, weights = self._score(likelihood, latents)
+        return Working(
+            latents, np.divide(gradient, weights, out=np.zeros_like(weights), where=weights > 0), weights
+        )
+
+    def working_about(self, equation: Equation) -> "Working":
+        return self.working(equation.likelihood, self.latents(equation))
+
+    def extremes(self, name: str) -> tuple[float, float]:
+        return float(self.columns[name].min()), float(self.columns[name].max())
 
     def ranges(self, names: Sequence[str]) -> dict[str, tuple[float, float, float]]:
         """Return the least, median and greatest value of these inputs."""
@@ -77,11 +130,11 @@ class Rows:
         return {}
 
     def is_safe(self, tree: Expression) -> bool:
-        """Tell whether a formula of the inputs is free of poles over these rows and a little beyond."""
-        names = variables(tree)
-        for name in set(names) - set(self._stretched):
-            self._stretched[name] = stretch(self.columns[name])
-        return is_safe(tree, {name: self._stretched[name] for name in names})
+        """Tell whether a formula of the inputs is free of poles over the whole table and a little beyond."""
+        names, root = variables(tree), self.root
+        for name in set(names) - set(root._stretched):
+            root._stretched[name] = stretch(root.columns[name])
+        return is_safe(tree, {name: root._stretched[name] for name in names})
 
     def objective(self, likelihood: Likelihood, dispersion: float = 1.0) -> Objective:
         """Return the negative log-likelihood over `dispersion`, with its Fisher information."""
@@ -94,11 +147,11 @@ class Rows:
             for _, chunk in self.chunks():
                 values, slopes = zip(*(jacobian(tree, chunk.columns) for tree in latents), strict=True)
                 f = np.array(values)
-                loss -= likelihood.log_prob(chunk.y, f).sum()
+                loss += chunk._loss(self._to_fit(likelihood), f)
                 if not -_IMPOSSIBLE * len(self) < loss < math.inf:
                     loss = math.inf
                     break
-                for own, rows, g, h in zip(places, slopes, *likelihood.score(chunk.y, f), strict=True):
+                for own, rows, g, h in zip(places, slopes, *chunk._score(likelihood, f), strict=True):
                     gradient[own] -= rows @ g
                     rows *= np.sqrt(h)
                     curvature[np.ix_(own, own)] += rows @ rows.T
@@ -118,9 +171,6 @@ class Working:
     residuals: Array
     weights: Array
 
-    @classmethod
-    def at(cls, likelihood: Likelihood, y: Array, latents: Array) -> "Working":
-        gradient, weights = likelihood.score(y, latents)
-        return cls(
-            latents, np.divide(gradient, weights, out=np.zeros_like(weights), where=weights > 0), weights
-        )
+    @property
+    def responses(self) -> Array:
+        return self.latents + self.residuals

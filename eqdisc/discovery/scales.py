@@ -1,13 +1,27 @@
-"""Writing a parameter under a log link as a product, on its own scale."""
+"""Moving a parameter's formula between its own scale and its link's."""
 
 import math
 
+from eqdisc.discovery.equation import name_constants
 from eqdisc.likelihoods.density import Parameter
-from eqdisc.symbolic.algebra import split_coefficient
-from eqdisc.symbolic.expression import Apply, Constant, Expression, add, call, multiply, operands, variables
+from eqdisc.likelihoods.likelihood import Likelihood
+from eqdisc.symbolic.algebra import split_coefficient, tidy
+from eqdisc.symbolic.expression import (
+    Apply,
+    Constant,
+    Expression,
+    Number,
+    add,
+    call,
+    multiply,
+    operands,
+    variables,
+)
 
 # An intercept beyond this would overflow as a factor.
 _MAX_EXPONENT = 300.0
+# Beyond these values of df − 1, no data tells Student's t from the Cauchy or from the normal.
+_EXCESS_DF = (0.001, 999.0)
 
 
 def is_logarithm(parameter: Parameter) -> bool:
@@ -16,6 +30,32 @@ def is_logarithm(parameter: Parameter) -> bool:
     return (
         parameter.link.name.startswith("log") and parameter.link.name != "logit"
     ) or parameter.name == "mu"
+
+
+def centre_place(likelihood: Likelihood) -> int:
+    """Return the place of the parameter that locates the density: its mean, or else its median."""
+    return len(likelihood.atoms)
+
+
+def to_latent(parameter: Parameter, value: Expression) -> Expression:
+    """Return the formula on the link's scale, given that on the parameter's own."""
+    match parameter.link.name, value:
+        case ("log", Apply("exp", (latent,))) | ("logit", Apply("logistic", (latent,))):
+            return latent
+        case "log", _:
+            return call("log", value)
+        case "log-above-one", _:
+            return call("log", value - 1)
+        case "logit", _:
+            named = name_constants([value])[0]
+            return call("log", named) - call("log", 1 - named)
+    return value
+
+
+def from_centre(likelihood: Likelihood, centre: Expression) -> Expression:
+    """Return the latent of the centre's parameter, given the centre in the target's units."""
+    parameter = likelihood.parameters[centre_place(likelihood)]
+    return tidy(call("log", centre)) if is_logarithm(parameter) else to_latent(parameter, centre)
 
 
 def _split_logarithms(latent: Expression) -> tuple[list[Expression], list[Expression]]:
@@ -46,3 +86,11 @@ def as_product(latent: Expression) -> Expression:
         return latent
     others.remove(offsets[0])
     return add(call("log", multiply(Constant(math.exp(offsets[0].value)), *powers)), *others)
+
+
+def within_bounds(parameter: Parameter, latent: Expression) -> Expression:
+    """Fix constant degrees of freedom that have run off towards 1 or infinity."""
+    if parameter.link.name != "log-above-one" or not isinstance(latent, Constant):
+        return latent
+    low, high = map(math.log, _EXCESS_DF)
+    return latent if low < latent.value < high else Number(min(max(latent.value, low), high))

@@ -1,5 +1,6 @@
 """Choosing terms by description length, along a path from the constant equation to the best one."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from eqdisc.discovery.pool import Choice, Pool
@@ -15,9 +16,8 @@ def _exchanges(pool: Pool, choice: Choice) -> Iterator[Choice]:
         alike = frozenset(other for other in choice if pool.terms[other].inputs == inputs)
         within = frozenset(other for other in choice if pool.terms[other].inputs <= inputs)
         yield from (choice - gone for gone in ({place}, alike))
-        for bundle in pool.bundles:
-            if frozenset().union(*(pool.terms[other].inputs for other in bundle)) == inputs:
-                yield from (choice - gone | bundle for gone in {frozenset([place]), alike, within})
+        for gone in dict.fromkeys([frozenset([place]), alike, within]):
+            yield from (choice - gone | bundle for bundle in pool.bundles_of[inputs])
 
 
 def _settle(pool: Pool, choice: Choice, price: float, room: int) -> Choice:
@@ -27,9 +27,9 @@ def _settle(pool: Pool, choice: Choice, price: float, room: int) -> Choice:
         return pool.loss(option) + price * pool.length(option)
 
     while True:
-        options = [option for option in _exchanges(pool, choice) if pool.constants(option) <= room]
+        options = [one for one in dict.fromkeys(_exchanges(pool, choice)) if pool.constants(one) <= room]
         best = min(options, key=cost, default=choice)
-        if cost(best) > cost(choice) - _MIN_GAIN:
+        if not cost(best) < cost(choice) - _MIN_GAIN:
             return choice
         choice = best
 
@@ -53,26 +53,22 @@ def path(pools: Sequence[Pool], max_constants: int, least_price: float) -> list[
         least_price: The loss that a nat of length must save.
     """
     choices: list[Choice] = [frozenset()] * len(pools)
-    steps, price = [tuple(choices)], float("inf")
+    steps, price = [tuple(choices)], math.inf
+
+    def room(which: int) -> int:
+        return max_constants - sum(pools[i].constants(choices[i]) for i in range(len(pools)) if i != which)
+
     while True:
-        counts = [pool.constants(choice) for pool, choice in zip(pools, choices, strict=True)]
-        rooms = [max_constants - sum(counts) + count for count in counts]
-        offers = [_best_addition(*state) for state in zip(pools, choices, rooms, strict=True)]
+        offers = [_best_addition(pool, choices[which], room(which)) for which, pool in enumerate(pools)]
         which = max(range(len(pools)), key=lambda index: offers[index][0])
         ratio, longer = offers[which]
         if ratio > least_price:
             price = max(least_price, min(price, 0.9 * ratio))
-            choices[which] = _settle(pools[which], longer, price, rooms[which])
-        elif price > least_price:
-            price = least_price
-            for index, pool in enumerate(pools):
-                spent = sum(other.constants(choice) for other, choice in zip(pools, choices, strict=True))
-                choices[index] = _settle(
-                    pool, choices[index], price, max_constants - spent + pool.constants(choices[index])
-                )
+            choices[which] = _settle(pools[which], longer, price, room(which))
         else:
-            return steps
-        if tuple(choices) not in steps:
-            steps.append(tuple(choices))
-        elif ratio > least_price:
-            return steps
+            price = least_price
+            for which, pool in enumerate(pools):
+                choices[which] = _settle(pool, choices[which], price, room(which))
+        if tuple(choices) in steps:
+            return [*(step for step in steps if step != tuple(choices)), tuple(choices)]
+        steps.append(tuple(choices))

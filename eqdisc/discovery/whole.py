@@ -4,96 +4,104 @@ A product or a function of x/y is a poor sum of components, however well the GP 
 chooses the inputs and the weights, and the engines work on the rows themselves.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from eqdisc.arrays import Array
 from eqdisc.discovery.components import Searcher
-from eqdisc.discovery.equation import TREES
+from eqdisc.discovery.dispersion import dispersion
 from eqdisc.discovery.front import Fitted
-from eqdisc.discovery.noise import best_noise, centre_place, with_centre
+from eqdisc.discovery.noise import best_noise, is_replaceable, with_centre
 from eqdisc.discovery.rows import Rows, Working
-from eqdisc.discovery.scales import is_logarithm
+from eqdisc.discovery.scales import centre_place, is_logarithm
 from eqdisc.likelihoods.likelihood import Likelihood
-from eqdisc.symbolic.engine import SearchTarget
-from eqdisc.symbolic.expression import Expression, Level, complexity, constants, variables, walk
+from eqdisc.likelihoods.links import ARRAYS
+from eqdisc.symbolic.engine import Candidate, SearchTarget
+from eqdisc.symbolic.expression import Expression, Level, constants, variables, walk
+from eqdisc.symbolic.length import rough_length
 
 MAX_INPUTS = 9
 # The share of the GP's variance that those inputs must hold.
 _MIN_HELD = 0.97
 # With this few inputs, all are searched: one that the GP missed may act only through a high order.
 _FEW_INPUTS = 5
+# From so few rows the GP may learn nothing, although a short law fits them.
+_FEW_ROWS = 50
 # The share of the variance that the GP must explain. In more noise, a few rows cannot show a law's form.
 _MIN_EXPLAINED = 0.7
-_FIRST_ROWS, _SECOND_ROWS = 800, 10_000
+_FIRST_ROWS, _SECOND_ROWS = 800, 6000
 _GUESSES, _FINALISTS = 10, 4
+# A longer formula is a step on the front if it leaves at most this share of the misfit.
+_CLOSER = 0.9
 # Residuals of more typical sizes than this are outliers, and lose weight.
 _OUTLIER = 5.0
 
 
-def active_inputs(components: Sequence[Any], parameter: str, numeric: Sequence[str]) -> tuple[str, ...]:
-    """Return the numeric inputs that matter to a parameter, or none if they are too many."""
-    shares = dict.fromkeys(numeric if len(numeric) <= _FEW_INPUTS else (), 0.0)
-    for component in components:
-        for name in component.inputs if component.parameter == parameter else ():
-            shares[name] = shares.get(name, 0.0) + component.share.own
+def _active_inputs(shares: Mapping[str, float], numeric: Sequence[str], few: int) -> tuple[str, ...]:
+    """Return the numeric inputs that matter: all, if they are `few`; none, if too many matter."""
     largest = sorted(shares, key=lambda name: -shares[name])[:MAX_INPUTS]
-    if sum(shares[name] for name in largest) < _MIN_HELD * sum(shares.values()):
+    if sum(shares[name] for name in largest if name in numeric) < _MIN_HELD * sum(shares.values()):
         return ()
-    return tuple(name for name in numeric if name in largest)
+    return tuple(name for name in numeric if name in largest or len(numeric) <= few)
 
 
-def is_promising(likelihood: Likelihood, working: Working) -> bool:
-    """Tell whether the signal is strong enough, against the noise of single rows, for this search."""
+def inputs_to_search(
+    additive: Fitted, working: Working, shares: Mapping[str, float], numeric: Sequence[str], any_family: bool
+) -> tuple[str, ...]:
+    """Return the inputs of a search for one formula, or none if it has no prospect.
+
+    Args:
+        shares: How much each input matters to the centre.
+    """
+    likelihood, rows = additive.likelihood, additive.rows
+    # Nothing would keep such a formula between 0 and 1.
+    bounded = likelihood.parameters[centre_place(likelihood)].link.name == "logit"
+    if bounded and not (any_family and is_replaceable(likelihood)):
+        return ()
+    if len(rows) <= _FEW_ROWS and len(numeric) <= _FEW_INPUTS:
+        return tuple(numeric)
+    # A pattern that a sum of terms leaves may need inputs of which the GP saw nothing.
+    inputs = _active_inputs(shares, numeric, MAX_INPUTS)
+    if inputs and dispersion(additive.equation, rows, inputs).rows > 1:
+        return inputs
+    return _active_inputs(shares, numeric, _FEW_INPUTS) if _is_clear(likelihood, rows.y, working) else ()
+
+
+def _centre_and_sd(likelihood: Likelihood, working: Working) -> tuple[Array, Array]:
+    """Return the fitted centre on the target's scale, and the sd of each row about it."""
     place = centre_place(likelihood)
-    weights = working.weights[place]
-    if likelihood.parameters[place].link.name == "logit" or not weights.any():
-        return False
-    values = _observed(likelihood, working)[0]
-    response = working.latents[place] + working.residuals[place]
-    # Robust sizes, on the link's scale and on the target's, so that neither outliers nor skew decide.
-    shares = [
-        np.median(np.abs(error[weights > 0])) / (np.median(np.abs(part - np.median(part))) + 1e-300)
-        for error, part in (
-            (working.residuals[place], response[weights > 0]),
-            (values - _observed(likelihood, working)[1], values[weights > 0]),
-        )
-    ]
-    return bool(min(shares) ** 2 < 1 - _MIN_EXPLAINED)
+    latent, sd = working.latents[place], 1 / np.sqrt(np.maximum(working.weights[place], 1e-300))
+    parameter = likelihood.parameters[place]
+    if is_logarithm(parameter):
+        return ARRAYS.exp(latent), ARRAYS.exp(latent) * sd
+    centre = parameter.link.inverse(latent, ARRAYS)
+    return centre, sd * (centre * (1 - centre) if parameter.link.name == "logit" else 1.0)
 
 
-def _observed(likelihood: Likelihood, working: Working) -> tuple[Array, Array, Array]:
-    """Return what each row says of the centre on its own scale, the present fit, and the row's sd."""
-    place = centre_place(likelihood)
-    latent, residual = working.latents[place], working.residuals[place]
-    sd = 1 / np.sqrt(np.maximum(working.weights[place], 1e-300))
-    if not is_logarithm(likelihood.parameters[place]):
-        return latent + residual, latent, sd
-    centre = np.exp(np.clip(latent, -300, 300))
-    return centre * (1 + residual), centre, centre * sd
+def _is_clear(likelihood: Likelihood, y: Array, working: Working) -> bool:
+    """Tell whether the signal is strong against the noise of single rows."""
+    used = working.weights[centre_place(likelihood)] > 0
+    y, errors = y[used], (y - _centre_and_sd(likelihood, working)[0])[used]
+    # By variance, or by medians in case outliers have most of that.
+    typical = np.median(np.abs(errors)) ** 2, np.median(np.abs(y - np.median(y))) ** 2
+    return any(left < (1 - _MIN_EXPLAINED) * total for left, total in ((errors.var(), y.var()), typical))
 
 
 def _target(
     likelihood: Likelihood, rows: Rows, working: Working, inputs: tuple[str, ...], count: int
 ) -> SearchTarget:
-    _, centre, sd = _observed(likelihood, working)
-    used = np.flatnonzero(working.weights[centre_place(likelihood)] > 0)
-    rows, centre, sd = rows.take(used), centre[used], sd[used]
-    values = rows.y
+    used = working.weights[centre_place(likelihood)] > 0
+    centre, sd = (part[used] for part in _centre_and_sd(likelihood, working))
+    values, points = rows.y[used], np.column_stack([rows.columns[name][used] for name in inputs])
     errors = np.abs(values - centre) / sd
-    sd = sd * np.maximum(1, errors / (_OUTLIER * 1.48 * np.median(errors) + 1e-300))
-    some = rows.pick(count)
-    points = np.column_stack([rows.columns[name][some] for name in inputs])
-    return SearchTarget(inputs, points, values[some], sd[some], evidence=len(points), noisy=True)
-
-
-def _centre(fitted: Fitted) -> Expression:
-    place = centre_place(fitted.likelihood)
-    tree = fitted.trees[place]
-    return TREES.exp(tree) if is_logarithm(fitted.likelihood.parameters[place]) else tree
+    robust = sd * np.maximum(1, errors / (_OUTLIER * 1.48 * np.median(errors) + 1e-300))
+    # Rows far above their noise say the most about the form, so they are the likelier to be taken.
+    strength = ((centre - np.median(centre)) / sd) ** 2
+    odds = 1 + strength / (strength.mean() + 1e-300)
+    some = np.argsort(np.random.default_rng(0).exponential(size=len(values)) / odds)[:count]
+    return SearchTarget(inputs, points[some], values[some], robust[some], evidence=len(some), noisy=True)
 
 
 def whole_equations(
@@ -106,29 +114,34 @@ def whole_equations(
         working: The likelihood about the GP's fit.
         any_family: Whether the noise may change its family once the centre is known.
     """
-    rows, guess = additive.rows, _centre(additive)
+    rows, guess = additive.rows, additive.centre
     usable = set(variables(guess)) <= set(inputs) and not any(isinstance(n, Level) for n in walk(guess))
     target = _target(additive.likelihood, rows, working, inputs, _FIRST_ROWS)
-    guesses = (guess,) if usable and len(constants(guess)) <= 12 else ()
-    found = [one.expression for one in search(replace(target, guesses=guesses))]
-    leaders = (best_noise(additive, formula, any_family) for formula in found[:_FINALISTS])
+    guesses: tuple[Expression, ...] = (guess,) if usable and len(constants(guess)) <= 12 else ()
+    first = search(replace(target, guesses=guesses))
+    leaders = (best_noise(additive, one.expression, any_family) for one in first[:_FINALISTS])
     if (leader := next((one for one in leaders if one), None)) is None:
         return []
     # The rows' weights were a guess, and most rows were left out. Now neither need be so.
-    working = Working.at(leader.likelihood, rows.y, rows.latents(leader.equation))
-    target = _target(leader.likelihood, rows, working, inputs, _SECOND_ROWS)
-    candidates = search(replace(target, guesses=tuple(found[:_GUESSES]), fresh=False))
-    found = [one.expression for one in candidates] or found
-    best = best_noise(additive, found[0], any_family) or leader
-    shorter = [one.expression for one in _shorter(candidates)]
-    others = [with_centre(best, formula) for formula in dict.fromkeys(found[1:_FINALISTS] + shorter)]
-    return [leader, best, *(one for one in others if one.sound)]
+    target = _target(leader.likelihood, rows, rows.working_about(leader.equation), inputs, _SECOND_ROWS)
+    evidence = target.evidence / dispersion(leader.equation, rows, inputs).price
+    guesses = tuple(dict.fromkeys(one.expression for one in [*first[:_GUESSES], *_shorter(first)]))
+    second = search(replace(target, evidence=evidence, guesses=guesses, fresh=False)) or first
+    best = best_noise(additive, second[0].expression, any_family) or leader
+    formulas = dict.fromkeys(one.expression for one in [*second[1:_FINALISTS], *_shorter(second)])
+    # A few rows say little about the noise, so there each formula has its own.
+    others = [
+        best_noise(additive, formula, any_family) if len(rows) <= _FEW_ROWS else with_centre(best, formula)
+        for formula in formulas
+    ]
+    return [leader, best, *(one for one in others if one and one.sound)]
 
 
-def _shorter(candidates: list[Any]) -> list[Any]:
-    """Return the candidates that are shorter than every better one."""
-    front = candidates[:1]
-    for one in candidates:
-        if complexity(one.expression) < complexity(front[-1].expression):
+def _shorter(candidates: list[Candidate]) -> list[Candidate]:
+    """Return the candidates that are shorter than the best, and fit better than all that are shorter yet."""
+    front: list[Candidate] = []
+    for one in sorted(candidates, key=lambda one: (rough_length(one.expression), one.misfit)):
+        short = rough_length(one.expression) < rough_length(candidates[0].expression)
+        if short and (not front or one.misfit < _CLOSER * front[-1].misfit):
             front.append(one)
-    return front[1:]
+    return front

@@ -37,6 +37,8 @@ _OPTIMISM = 2.0
 # Description lengths need no finer fit than this, in nats.
 TOLERANCE = 0.02
 _STEPS = 15
+# The relative standard error beyond which a constant is too vague to be recognised.
+_VAGUE = 0.08
 
 Check = Callable[[Expression], bool]
 
@@ -97,8 +99,8 @@ def _plan(fit: Fit, refused: set[tuple[int, float]], limit: int, factors: bool) 
             for other, value in refused:
                 if other == place:
                     gains[targets == value] = -np.inf
-            # A constant that is all but free gets one try at 0 and one at 1, not one at every value.
-            if variance > values[place] ** 2 and role != "exponent":
+            # A vague constant is near some simple value whatever it is, so only 0 and 1 mean anything.
+            if variance > (_VAGUE * values[place]) ** 2 and role != "exponent":
                 gains[(targets != 0) & (targets != math.copysign(1, values[place]))] = -np.inf
             index = int(np.argmax(gains))
             if gains[index] > 0 and (best is None or gains[index] > best.gain):

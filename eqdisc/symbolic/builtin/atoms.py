@@ -1,11 +1,13 @@
 """Libraries of small formulas with their values at the points, and the best of them for a residual."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from itertools import combinations, product
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from eqdisc.arrays import Array
 from eqdisc.symbolic.builtin.shapes import shapes
@@ -15,6 +17,10 @@ from eqdisc.symbolic.expression import Expression, Variable, multiply
 from eqdisc.symbolic.length import NATS_PER_SYMBOL, description_length
 
 _MAX_MONOMIALS = 1200
+# Nodes by rank, and as many by value. Interpolation then errs less than the grids of constants do.
+_NODES = 80
+# How far the spreads of two inputs may differ for them to be added.
+_COMPARABLE = 5.0
 # Atoms beyond this size would overflow when squared.
 _HUGE = 1e120
 
@@ -24,43 +30,86 @@ class Atoms:
     """Formulas and their values, each scaled to a largest size of 1.
 
     Attributes:
-        values: Shape (atoms, points).
+        values: At the points, or at nodes between which `interpolation` finds them; shape (atoms, nodes).
         scales: What each was divided by.
         lengths: Their description lengths.
         families: Atoms of one family differ only in their constants.
         tree: Builds the formula of an atom.
+        interpolation: Shape (nodes, points), with two neighbouring entries in each column.
     """
 
     values: Array
-    squares: Array
     scales: Array
     lengths: Array
     families: Array
     tree: Callable[[int], Expression]
+    interpolation: sparse.csr_array | None
+
+    def at_points(self, which: Any = slice(None)) -> Array:
+        """Return the values of some atoms at the points."""
+        return self.values[which] if self.interpolation is None else self.values[which] @ self.interpolation
+
+    def products(self, vectors: Array) -> Array:
+        """Return Σ atom · vector over the points, shape (atoms, vectors)."""
+        return self.values @ (vectors.T if self.interpolation is None else self.interpolation @ vectors.T)
+
+    def norms(self, weights: Array) -> Array:
+        """Return Σ weight · atom² over the points."""
+        squares, spread = self._quadratic
+        return squares @ (weights if spread is None else spread @ weights)
+
+    @cached_property
+    def _quadratic(self) -> tuple[Array, sparse.csr_array | None]:
+        if (shares := self.interpolation) is None:
+            return self.values**2, None
+        squares = np.hstack([self.values**2, 2 * self.values[:, 1:] * self.values[:, :-1]])
+        return squares, sparse.vstack([shares * shares, shares[1:] * shares[:-1]], format="csr")
 
 
-def _collect(values: Array, lengths: Array, families: Array, tree: Callable[[int], Expression]) -> Atoms:
-    scales = np.abs(values).max(axis=1)
+def _collect(
+    values: Array,
+    lengths: Array,
+    families: Array,
+    tree: Callable[[int], Expression],
+    interpolation: sparse.csr_array | None = None,
+) -> Atoms:
+    scales = np.maximum(values.max(axis=1), -values.min(axis=1))
     kept = np.flatnonzero((scales > 1 / _HUGE) & (scales < _HUGE))
-    values = values[kept] / scales[kept, None]
-    # Denormal numbers slow a matrix product down a hundredfold.
-    values[np.abs(values) < 1e-60] = 0.0
-    return Atoms(values, values**2, scales[kept], lengths[kept], families[kept], lambda i: tree(kept[i]))
+    values = values[kept]
+    values /= scales[kept, None]
+    # Adding this keeps squares out of the denormal range, where a matrix product is a hundred times slower.
+    values += 1e-60
+    return Atoms(values, scales[kept], lengths[kept], families[kept], lambda i: tree(kept[i]), interpolation)
+
+
+def _nodes(column: Array) -> tuple[Array, sparse.csr_array | None]:
+    """Return where to evaluate functions of a long column, and how to interpolate from there."""
+    ordered = np.sort(column)
+    if len(column) <= 3 * _NODES or not 0 < ordered[-1] - ordered[0] < np.inf:
+        return column, None
+    by_rank = np.linspace(0, len(column) - 1, _NODES).astype(int)
+    by_value = np.searchsorted(ordered, np.linspace(ordered[0], ordered[-1], _NODES)[:-1])
+    nodes = np.unique(ordered[np.concatenate([by_rank, by_value])])
+    right = np.clip(np.searchsorted(nodes, column), 1, len(nodes) - 1)
+    share = (column - nodes[right - 1]) / (nodes[right] - nodes[right - 1])
+    places = np.concatenate([right - 1, right]), np.tile(np.arange(len(column)), 2)
+    return nodes, sparse.csr_array((np.concatenate([1 - share, share]), places))
 
 
 def shape_atoms(argument: Expression, target: SearchTarget) -> Atoms:
     """Return every shape of the grammar, applied to one argument."""
     column = evaluate(argument, target.columns)
-    found = shapes(column, target.operators)
+    found, (nodes, interpolation) = shapes(column, target.operators), _nodes(column)
     counts = [len(shape.a) for shape in found]
     families = np.repeat(np.arange(len(found)), counts)
     starts = np.cumsum([0, *counts])
     lengths = np.array([shape.length for shape in found])[families]
     return _collect(
-        np.concatenate([shape.values(column) for shape in found] or [np.zeros((0, len(column)))]),
+        np.concatenate([shape.values(nodes) for shape in found] or [np.zeros((0, len(nodes)))]),
         lengths + description_length(argument) - NATS_PER_SYMBOL,
         families,
         lambda i: found[families[i]].tree(argument, i - starts[families[i]]),
+        interpolation,
     )
 
 
@@ -112,15 +161,27 @@ def monomial_values(table: Array, target: SearchTarget) -> Array:
     return values
 
 
-def monomial_atoms(target: SearchTarget) -> Atoms:
-    """Return the products of small whole powers of the inputs."""
+def comparable_pairs(target: SearchTarget) -> list[tuple[Variable, Variable]]:
+    """Return the pairs of inputs whose sum or difference is more than the larger of the two again."""
+    spreads = {Variable(name): column.std() for name, column in target.columns.items()}
+    pairs = combinations(spreads, 2)
+    return [(a, b) for a, b in pairs if spreads[a] < _COMPARABLE * spreads[b] < _COMPARABLE**2 * spreads[a]]
+
+
+def monomial_atoms(target: SearchTarget, inputs: Sequence[str] | None = None) -> Atoms:
+    """Return the products of small whole powers of the inputs, and the squares of their differences."""
+    if inputs is not None:
+        target = replace(
+            target, inputs=tuple(inputs), points=np.column_stack([target.columns[n] for n in inputs])
+        )
     table = exponent_table(may_divide(target), 3 if len(target.inputs) <= 3 else 2, _MAX_MONOMIALS)
     lengths = NATS_PER_SYMBOL * (2 * (table != 0).sum(axis=1) + 2 * (np.abs(table) > 1).sum(axis=1) - 1.0)
+    squares = [(a - b) ** 2 for a, b in comparable_pairs(target)]
     return _collect(
-        monomial_values(table, target),
-        lengths,
-        np.arange(len(table)),
-        lambda i: monomial(target.inputs, table[i]),
+        np.vstack([monomial_values(table, target), *(evaluate(one, target.columns) for one in squares)]),
+        np.append(lengths, [description_length(one) for one in squares]),
+        np.arange(len(table) + len(squares)),
+        lambda i: monomial(target.inputs, table[i]) if i < len(table) else squares[i - len(table)],
     )
 
 
@@ -148,7 +209,7 @@ class Regression:
     wanted: Array
     given: Array
 
-    @property
+    @cached_property
     def left(self) -> Array:
         """What the given directions leave unexplained."""
         return self.wanted - (self.given @ self.wanted) @ self.given
@@ -156,8 +217,8 @@ class Regression:
     def solve(self, atoms: Atoms) -> tuple[Array, Array]:
         """Return for each atom its coefficient, and the misfit that remains."""
         left = self.left
-        products = atoms.values @ (self.carrier * np.vstack([left, self.given])).T
-        norms = atoms.squares @ self.carrier**2
+        products = atoms.products(self.carrier * np.vstack([left, self.given]))
+        norms = atoms.norms(self.carrier**2)
         new = norms - np.einsum("ij,ij->i", products[:, 1:], products[:, 1:])
         # An atom that the given directions all but hold would need a huge coefficient to do anything.
         coefficients = np.where(new > 1e-9 * norms, products[:, 0] / new, 0.0)

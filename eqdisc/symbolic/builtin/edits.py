@@ -128,6 +128,9 @@ class Editor:
             return [self.shapes(argument) for argument in arguments]
         if regression and np.any(regression.left):
             arguments = arguments + self._inner.best(regression, _INNER_VARIABLES)
+            # A monomial that fits well as it stands may be the first term of some function's series.
+            costs = self.target.loss(regression.solve(self.monomials)[1]) + self.monomials.lengths
+            arguments += [self.monomials.tree(index) for index in best_of_families(self.monomials, costs, 1)]
         return [self.monomials, *map(self.shapes, dict.fromkeys(arguments))]
 
     def _at(self, expression: Expression, path: Path, node: Expression, count: int) -> Iterator[Edit]:
@@ -153,7 +156,8 @@ class Editor:
             yield from self._try_atoms(regression, libraries, lambda new: put(node + new), count)
         if not variables(node):
             return
-        if outer and self._positive:
+        loose = any(isinstance(split_power(factor)[1], Constant) for factor in operands(node, "mul"))
+        if outer and loose and self._positive:
             logs = np.log([columns[name] for name in self._positive])
             weights = (value / self.target.sd) ** 2
             outside = np.vstack([outside, value * (logs - (logs @ weights / weights.sum())[:, None])])
@@ -231,10 +235,11 @@ def _offset(regression: Regression, values: Array) -> float:
 
 
 def _arguments(factor: Expression) -> list[Expression]:
-    """Return the products and sums of several inputs, free of constants, that a factor is a function of."""
+    """Return the combinations of several inputs that a factor is a function of, innermost last."""
     found: list[Expression] = []
-    for _, node, _ in places(factor):
+    for _, node, parent in places(factor):
         inner = split_coefficient(node)[1]
-        if isinstance(inner, Apply) and len(variables(inner)) > 1 and not inner.fitted:
+        argument = parent is not None and len(parent.arguments) == 1
+        if isinstance(inner, Apply) and len(variables(inner)) > 1 and (argument or not inner.fitted):
             found.append(inner)
-    return list(dict.fromkeys(found))[-2:]
+    return list(dict.fromkeys(found))[-3:]

@@ -1,19 +1,23 @@
 """Finding inner variables, such as x − y, x/y or xyz, of which the residual is some smooth function."""
 
-from itertools import combinations
-
 import numpy as np
 
 from eqdisc.arrays import Array
-from eqdisc.symbolic.builtin.atoms import Regression, exponent_table, may_divide, monomial, monomial_values
+from eqdisc.symbolic.builtin.atoms import (
+    Regression,
+    comparable_pairs,
+    exponent_table,
+    may_divide,
+    monomial,
+    monomial_values,
+)
 from eqdisc.symbolic.engine import SearchTarget
-from eqdisc.symbolic.expression import Expression, Variable
+from eqdisc.symbolic.evaluation import evaluate
+from eqdisc.symbolic.expression import Expression
 
 _MAX_MONOMIALS = 800
 # Cosines of the variable's rank: enough for a few waves, and blind to its scale and skew.
 _HARMONICS = 8
-# A sum of inputs whose spreads differ by more than this is the larger input again.
-_COMPARABLE = 5.0
 
 
 class InnerVariables:
@@ -27,12 +31,11 @@ class InnerVariables:
         self._table = np.array([row for row in several if tuple(row) > tuple(-row)], dtype=int)
         self._table = self._table.reshape(-1, len(target.inputs))
         self._invertible = ((self._table == 0) | np.array(may_divide(target))).all(axis=1)
-        self._sums: list[Expression] = []
-        values = list(monomial_values(self._table, target))
-        for (first, x), (second, y) in combinations(target.columns.items(), 2):
-            if x.std() < _COMPARABLE * y.std() and y.std() < _COMPARABLE * x.std():
-                self._sums += [Variable(first) - Variable(second), Variable(first) + Variable(second)]
-                values += [x - y, x + y]
+        self._sums = [total for a, b in comparable_pairs(target) for total in (a - b, a + b)]
+        values = [
+            *monomial_values(self._table, target),
+            *(evaluate(one, target.columns) for one in self._sums),
+        ]
         points = len(target.values)
         ranks = np.reshape(values, (-1, points)).argsort(axis=1).argsort(axis=1)
         waves = np.cos(np.pi * np.outer(np.arange(_HARMONICS), (np.arange(points) + 0.5) / points))

@@ -9,10 +9,11 @@ import numpy as np
 from eqdisc.symbolic.algebra import form, tidy
 from eqdisc.symbolic.builtin import seeds
 from eqdisc.symbolic.builtin.edits import Editor
+from eqdisc.symbolic.builtin.residual import leaves_a_pattern
 from eqdisc.symbolic.domain import allows, is_safe, stretch
 from eqdisc.symbolic.engine import Candidate, Engine, SearchTarget, ranked
-from eqdisc.symbolic.evaluation import evaluate, jacobian
-from eqdisc.symbolic.expression import Constant, Expression, Number, variables
+from eqdisc.symbolic.evaluation import jacobian
+from eqdisc.symbolic.expression import Apply, Constant, Expression, Number, Variable, multiply, variables
 from eqdisc.symbolic.length import rough_length
 from eqdisc.symbolic.polish import TOLERANCE, snap
 from eqdisc.symbolic.refit import Fit, newton_step, refit
@@ -22,8 +23,14 @@ _HOPELESS = 8.0
 # Greed alone piles patches on a wrong start. So rounds take turns in how many nats of formula they
 # will pay to divide the misfit by e; None stands for the true cost.
 _PRICES = (12.0, None, 40.0)
+_FIT_PRICES = (*_PRICES, 12.0, 3.0)
 # About the cost of the shortest formula with a constant inside a function.
 _SETTLED = 20.0
+# In nats. A formula as long as this is a patchwork, and more patches would not make it a law.
+_LONGEST = 100.0
+# In nats: about the length of a product of powers with one function in it. A longer formula that fits the
+# rows may be a patchwork that a better one would replace.
+_PLAIN_LAW, _PLAIN_LAW_PER_INPUT = 10.0, 3.0
 
 
 @dataclass(frozen=True)
@@ -45,7 +52,7 @@ class Effort:
 
 QUICK = Effort(rounds=3, patience=1, previews=20, fits=4)
 THOROUGH = Effort(rounds=12, patience=4, previews=40, fits=8)
-FINISHING = Effort(rounds=3, patience=1, previews=24, fits=5)
+FINISHING = Effort(rounds=3, patience=2, previews=24, fits=5)
 
 
 @dataclass(eq=False)
@@ -81,7 +88,9 @@ class Search:
         expression = fit.expressions[0]
         known = self._entries.get(key := form(expression))
         better = math.isfinite(fit.cost) and (known is None or fit.cost < known.fit.cost - 0.5)
-        if better and allows(self.target.operators, expression) and self._allowed(expression):
+        # With fewer than two rows a constant, a formula may fit by luck.
+        modest = not self.target.noisy or 2 * len(fit.curvature) <= len(self.target.values)
+        if better and modest and allows(self.target.operators, expression) and self._allowed(expression):
             self._entries[key] = _Entry(fit, self.target.misfit(expression))
 
     def fit(self, expression: Expression) -> None:
@@ -116,7 +125,7 @@ class Search:
             if misfit < 0.8 * self._tried.get(key, math.inf):
                 options.append((key, tree, misfit, length))
         for turn in range(min(self.effort.fits, len(options))):
-            price = _PRICES[turn % len(_PRICES)]
+            price = _FIT_PRICES[turn % len(_FIT_PRICES)]
             chosen = min(options, key=lambda option: self._worth(option[2], price) + option[3])
             options.remove(chosen)
             key, tree, misfit, length = chosen
@@ -151,30 +160,39 @@ class Search:
         self.fit(Number(0.0) if target.modulo is not None else mean)
         for entry in self._entries.values():
             entry.edited = not variables(entry.fit.expressions[0])
+        law = None
         if target.modulo is None:
-            self.fit(editor.loosen(mean))
-            self._edit(mean)
-        smooth = evaluate(self.fits[0].expressions[0], target.columns) if self._entries else target.values
-        self._edit(Number(0.0))
+            law = refit([editor.loosen(mean)], target.objective, 30, TOLERANCE).expressions[0]
+            self.fit(law)
+            self._edit_rounded(law)
+        if not self._settled():
+            self._edit(mean if target.modulo is None else Number(0.0))
         if self._settled():
             return
+        if target.modulo is None:
+            self._edit(Number(0.0))
         if len(target.inputs) == 1:
             for alike in (True, False):
                 self.consider(seeds.pairs_of_shapes(editor, self.effort.previews // 2, alike))
         elif len(target.inputs) == 2:
             self.consider(seeds.products_of_shapes(editor, self.effort.fits))
         if len(target.inputs) > 2 or (len(target.inputs) == 2 and target.modulo is None):
-            self.consider(seeds.sums_of_monomials(editor, smooth))
+            self.consider(seeds.sums_of_monomials(editor, law))
 
     def _settled(self) -> bool:
-        """Tell whether the best formula is so short and so close that no longer one can beat it."""
-        return not self.target.noisy and self._best_cost < _SETTLED
+        """Tell whether the best formula is so short and so close that no other is likely to beat it."""
+        if not self.target.noisy or not self._entries:
+            return self._best_cost < _SETTLED
+        formula = self.fits[0].expressions[0]
+        longest = _PLAIN_LAW + _PLAIN_LAW_PER_INPUT * len(variables(formula))
+        plain = not self.target.fresh or rough_length(formula) < longest
+        return plain and not leaves_a_pattern(formula, self.target)
 
     def improve(self) -> None:
         """Edit one formula a round, until the effort is spent."""
         stale = 0
         for turn in range(self.effort.rounds):
-            fresh = [entry for entry in self._entries.values() if not entry.edited]
+            fresh = [e for e in self._entries.values() if not e.edited and e.fit.cost - e.fit.loss < _LONGEST]
             if not fresh or stale == self.effort.patience or self._settled():
                 return
             price, before = _PRICES[turn % len(_PRICES)], self._best_cost
@@ -182,6 +200,28 @@ class Search:
             entry.edited = True
             self._edit(entry.fit.expressions[0])
             stale = stale + 1 if self._best_cost > before - 1 else 0
+
+    def _edit_rounded(self, expression: Expression) -> None:
+        """Edit a power law with its exponents made whole.
+
+        Fitted exponents absorb most of a missing factor such as 1/(1 − x/y), and so hide what it is.
+        """
+        rounded = tidy(_round_exponents(expression))
+        fit = refit([rounded], self.target.objective, tolerance=TOLERANCE)
+        if math.isfinite(fit.loss) and variables(rounded) and not self._settled():
+            self._keep(fit)
+            if entry := self._entries.get(form(rounded)):
+                entry.edited = True
+            self._edit(fit.expressions[0])
+
+
+def _round_exponents(node: Expression) -> Expression:
+    match node:
+        case Apply("pow", (Variable() as base, Constant(exponent))):
+            return base ** round(exponent)
+        case Apply("mul", factors):
+            return multiply(*(_round_exponents(factor) for factor in factors))
+    return node
 
 
 class BuiltinEngine(Engine):

@@ -4,30 +4,35 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from eqdisc.arrays import Array
-from eqdisc.symbolic.builtin.atoms import Atoms, Regression, best_of_families, orthonormal
+from eqdisc.symbolic.algebra import ONE, split_power
+from eqdisc.symbolic.builtin.atoms import Atoms, Regression, best_of_families, monomial_atoms, orthonormal
 from eqdisc.symbolic.builtin.edits import Editor
-from eqdisc.symbolic.expression import Constant, Expression, Variable, add
+from eqdisc.symbolic.builtin.residual import waves
+from eqdisc.symbolic.evaluation import evaluate
+from eqdisc.symbolic.expression import Constant, Expression, Variable, add, multiply, operands, variables
 
-_MAX_TERMS = 6
+_MAX_TERMS = 5
+# The share of the misfit that a nat of length is worth in matching pursuit.
+_PARSIMONY = 0.01
+_NEARLY_WHOLE = 0.07
 _RANK_ONE_HARMONICS = 7
 
 
-def _greedy_sum(atoms: Atoms, regression: Regression) -> Iterator[Expression]:
+def _best_beside(atoms: Atoms, regression: Regression, others: list[int]) -> int | None:
+    given = orthonormal(np.vstack([regression.given, regression.carrier * atoms.values[others]]))
+    misfits = Regression(regression.carrier, regression.wanted, given).solve(atoms)[1]
+    # Among near equals, the shorter atom is the better start.
+    costs = np.log(misfits + 1e-300) + _PARSIMONY * atoms.lengths
+    return int(np.argmin(costs)) if np.isfinite(costs).any() else None
+
+
+def _sparse_sums(atoms: Atoms, regression: Regression) -> Iterator[Expression]:
     """Yield ever longer sums of atoms, by matching pursuit with an exchange of each earlier choice."""
-
-    def best_beside(others: list[int]) -> int | None:
-        given = orthonormal(np.vstack([regression.given, regression.carrier * atoms.values[others]]))
-        misfits = Regression(regression.carrier, regression.wanted, given).solve(atoms)[1]
-        # Among near equals, the shorter atom is the better start.
-        costs = np.log(misfits + 1e-300) + 0.01 * atoms.lengths
-        return int(np.argmin(costs)) if np.isfinite(costs).any() else None
-
     chosen: list[int] = []
-    while len(chosen) < _MAX_TERMS and (new := best_beside(chosen)) is not None:
+    while len(chosen) < _MAX_TERMS and (new := _best_beside(atoms, regression, chosen)) is not None:
         chosen.append(new)
         for _ in range(len(chosen) if len(chosen) > 1 else 0):
-            new = best_beside(chosen[1:])
+            new = _best_beside(atoms, regression, chosen[1:])
             chosen = [*chosen[1:], chosen[0] if new is None else new]
         design = np.vstack([regression.carrier * atoms.values[chosen], regression.given])
         weights = np.linalg.lstsq(design.T, regression.wanted, rcond=None)[0]
@@ -36,29 +41,45 @@ def _greedy_sum(atoms: Atoms, regression: Regression) -> Iterator[Expression]:
         )
 
 
-def sums_of_monomials(editor: Editor, smooth: Array) -> Iterator[Expression]:
-    """Yield sparse polynomials, and their roots and reciprocals.
+def _whole_powers(law: Expression) -> Expression:
+    """Return the factors of a fitted power law whose exponents are all but whole."""
+    powers = [
+        (base, p.value) for base, p in map(split_power, operands(law, "mul")) if isinstance(p, Constant)
+    ]
+    return multiply(*(base ** round(p) for base, p in powers if abs(p - round(p)) < _NEARLY_WHOLE))
 
-    Args:
-        smooth: A rough fit of the target, about which its square and its reciprocal are linearised.
-    """
+
+def sums_of_monomials(editor: Editor, law: Expression | None) -> Iterator[Expression]:
+    """Yield sparse polynomials; and given a power law, their roots and reciprocals times part of it."""
     target = editor.target
     nothing = np.zeros((0, len(target.values)))
-    yield from _greedy_sum(editor.monomials, editor.regression(np.ones_like(smooth), target.values, nothing))
-    if target.modulo is None and smooth.min() > 0:
-        for exponent in (0.5, -1.0):
-            slope = exponent * smooth ** (1 - 1 / exponent)
-            regression = editor.regression(slope, target.values - (1 - exponent) * smooth, nothing)
-            yield from (
-                Constant(1.0) * total**exponent for total in _greedy_sum(editor.monomials, regression)
-            )
+    yield from _sparse_sums(
+        editor.monomials, editor.regression(np.ones_like(target.sd), target.values, nothing)
+    )
+    if law is None or not np.all(smooth := evaluate(law, target.columns)):
+        return
+    for outer in dict.fromkeys([ONE, _whole_powers(law)]):
+        scale = evaluate(outer, target.columns)
+        sign = float(np.sign(smooth[0] * scale[0]))
+        others = [name for name in target.inputs if name not in variables(outer)]
+        if len(others) < 2:
+            continue
+        atoms = editor.monomials if outer == ONE else monomial_atoms(target, others)
+        for exponent in (0.5, -1.0) if outer == ONE else (1.0, 0.5, -1.0):
+            # The power is linearised about the law, which unlike the values has no noise to amplify.
+            slope = exponent * smooth * (sign * smooth / scale) ** (-1 / exponent)
+            if np.isfinite(slope).all():
+                regression = editor.regression(slope, target.values - (1 - exponent) * smooth, nothing)
+                yield from (
+                    Constant(sign) * outer * total**exponent for total in _sparse_sums(atoms, regression)
+                )
 
 
 def pairs_of_shapes(editor: Editor, count: int, alike: bool) -> Iterator[Expression]:
     """Yield the best sums of two shapes of the one input, from all pairs or all pairs of a kind."""
     target = editor.target
     atoms = editor.shapes(Variable(target.inputs[0]))
-    whitened, wanted = target.whiten(atoms.values), target.whiten(target.values)
+    whitened, wanted = target.whiten(atoms.at_points()), target.whiten(target.values)
     norms = np.linalg.norm(whitened, axis=1) + 1e-300
     whitened /= norms[:, None]
     alone, overlap = whitened @ wanted, whitened @ whitened.T
@@ -81,10 +102,7 @@ def pairs_of_shapes(editor: Editor, count: int, alike: bool) -> Iterator[Express
 def products_of_shapes(editor: Editor, count: int) -> Iterator[Expression]:
     """Yield products g(x)·h(y), by fitting a smooth surface of rank one and then naming each factor."""
     target = editor.target
-    ranks = [
-        (np.searchsorted(np.sort(column), column) + 0.5) / len(column) for column in target.columns.values()
-    ]
-    bases = [np.cos(np.pi * np.outer(np.arange(_RANK_ONE_HARMONICS), rank)) for rank in ranks]
+    bases = [waves(column, _RANK_ONE_HARMONICS) for column in target.columns.values()]
     design = target.whiten((bases[0][:, None] * bases[1]).reshape(-1, len(target.values)))
     gram = design @ design.T
     ridge = (1e-4 * np.trace(gram) / len(gram) + 1e-300) * np.eye(len(gram))
@@ -96,6 +114,6 @@ def products_of_shapes(editor: Editor, count: int) -> Iterator[Expression]:
         atoms, others = (editor.shapes(Variable(target.inputs[side])) for side in (first, 1 - first))
         misfits = editor.regression(smooth[1 - first], target.values, nothing).solve(atoms)[1]
         for i in best_of_families(atoms, 10 * np.log(misfits + 1e-300) + atoms.lengths, count):
-            weights, misfits = editor.regression(atoms.values[i], target.values, nothing).solve(others)
+            weights, misfits = editor.regression(atoms.at_points(i), target.values, nothing).solve(others)
             for j in best_of_families(others, 10 * np.log(misfits + 1e-300) + others.lengths, 2):
                 yield Constant(weights[j] / atoms.scales[i]) * atoms.tree(i) * others.tree(j)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -43,7 +43,7 @@ class Shape:
         start = {"a": Constant(float(self.a[index])), "b": Constant(float(self.b[index]))}
         return substitute(self.template, {"u": argument, **start})
 
-    @property
+    @cached_property
     def length(self) -> float:
         """The description length, with u as one symbol."""
         return _length(self.template)
@@ -55,7 +55,7 @@ def _length(template: Expression) -> float:
 
 
 def _shape(template: Expression, first: Array | float = 0.0, second: Array | float = 0.0) -> Shape:
-    return Shape(template, *(grid.ravel() for grid in np.meshgrid(first, second)))
+    return Shape(template, np.tile(first, np.size(second)), np.repeat(second, np.size(first)))
 
 
 _PLAIN = [_shape(template) for template in (u, u**2, u**3, u**4, 1 / u, u**-2, u**-3)]

@@ -1,0 +1,105 @@
+"""Other ways to write a parameter that has a log link: on its own scale, or for a gamma through its rate."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from eqdisc.arrays import Array
+from eqdisc.discovery.components import Searcher
+from eqdisc.discovery.equation import tie
+from eqdisc.discovery.front import Fitted
+from eqdisc.discovery.rows import Rows, Working
+from eqdisc.likelihoods.gamma import Gamma
+from eqdisc.symbolic.algebra import tidy
+from eqdisc.symbolic.engine import SearchTarget
+from eqdisc.symbolic.evaluation import evaluate
+from eqdisc.symbolic.expression import Constant, Expression, Level, call, variables, walk
+from eqdisc.symbolic.length import rough_length
+
+# Bins an input, by the number of inputs. With more inputs, bins would be too coarse to show a form.
+_BINS = {1: 40, 2: 14}
+# A bin needs this much information for its mean on the log scale to be nearly normal.
+_MIN_INFORMATION = 5.0
+_TRIED = 2
+# In nats. The bins only approximate the rows, so a formula that loses by less on them is still tried.
+_BENEFIT_OF_DOUBT = 3.0
+
+
+def _binned(rows: Rows, inputs: Sequence[str], response: Array, weights: Array) -> SearchTarget | None:
+    """Return the exponential of the response's mean in each bin of the inputs."""
+    count = int(min(_BINS[len(inputs)], (weights.sum() / (4 * _MIN_INFORMATION)) ** (1 / len(inputs))))
+    if count < 6:
+        return None
+    cells = np.zeros(len(rows), dtype=int)
+    for name in inputs:
+        edges = np.quantile(rows.columns[name][:: 1 + len(rows) // 5000], np.arange(1, count) / count)
+        cells = count * cells + np.searchsorted(edges, rows.columns[name])
+    information = np.bincount(cells, weights)
+    full = information > _MIN_INFORMATION
+    *points, mean = (
+        np.bincount(cells, weights * column)[full] / information[full]
+        for column in (*(rows.columns[name] for name in inputs), response)
+    )
+    values, sd = np.exp(mean), np.exp(mean) / np.sqrt(information[full])
+    offset = np.ones((len(values), 1))
+    return SearchTarget(tuple(inputs), np.column_stack(points), values, sd, offset, evidence=len(values))
+
+
+def _formulas(target: SearchTarget | None, search: Searcher, to_beat: float) -> Iterator[Expression]:
+    """Yield the best formulas for a target, with their offsets, if they may cost less than `to_beat`."""
+    for candidate in search(target)[:_TRIED] if target else ():
+        assert target
+        gap = target.values - evaluate(candidate.expression, target.columns)
+        formula = tidy(Constant(float(np.average(gap, weights=target.sd**-2.0))) + candidate.expression)
+        if target.loss(candidate.misfit) + rough_length(formula) < to_beat + _BENEFIT_OF_DOUBT:
+            yield formula
+
+
+def _own_scale(best: Fitted, place: int, working: Working, search: Searcher) -> Iterator[Expression]:
+    tree = best.trees[place]
+    if len(inputs := variables(tree)) in _BINS:
+        target = _binned(best.rows, inputs, working.responses[place], working.weights[place])
+        cost = target.loss(target.misfit(call("exp", tree))) + rough_length(tree) if target else 0.0
+        yield from (call("log", formula) for formula in _formulas(target, search, cost))
+
+
+def _through_rate(best: Fitted, place: int, working: Working, search: Searcher) -> Iterator[Expression]:
+    """Yield mean = shape / rate, if the mean has all the inputs that the shape has."""
+    of_mean, of_shape = variables(best.trees[place]), variables(best.trees[place + 1])
+    if not of_shape or not set(of_shape) <= set(of_mean):
+        return
+    shape, weights = call("log", tie(best.likelihood.parameters[place + 1].name)), working.weights[place]
+    log_rate = working.latents[place + 1] - working.responses[place]
+    yield shape - Constant(float(np.average(log_rate, weights=weights)))
+    for inputs in dict.fromkeys([tuple(name for name in of_mean if name not in of_shape), of_mean]):
+        if len(inputs) in _BINS:
+            target = _binned(best.rows, inputs, log_rate, weights)
+            yield from (shape + call("log", 1 / rate) for rate in _formulas(target, search, np.inf))
+
+
+def restatements(best: Fitted, search: Searcher) -> list[Fitted]:
+    """Return the equations, each shorter than the last, that restating one parameter at a time gives."""
+    likelihood, found = best.likelihood, []
+    jobs = [
+        (_own_scale, i) for i, parameter in enumerate(likelihood.parameters) if parameter.link.name == "log"
+    ]
+    if isinstance(likelihood.density, Gamma):
+        jobs.append((_through_rate, len(likelihood.atoms)))
+    working = None
+    for restate, place in jobs:
+        tree = best.trees[place]
+        plain = set(variables(tree)) <= set(best.rows.names) and not any(
+            isinstance(n, Level) for n in walk(tree)
+        )
+        if not variables(tree) or not plain:
+            continue
+        working = working or best.rows.working_about(best.equation)
+        options = [
+            (*best.trees[:place], new, *best.trees[place + 1 :])
+            for new in restate(best, place, working, search)
+        ]
+        fits = [one for trees in options if (one := Fitted.of(likelihood, trees, best.rows, 0.2)).sound]
+        found += fits
+        if (better := min([best, *fits], key=lambda one: one.cost())) is not best:
+            best, working = better, None
+    return found

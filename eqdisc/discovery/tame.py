@@ -1,0 +1,62 @@
+"""Terms for an equation that can only approximate, and must stay sane on rows unlike the training ones."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from eqdisc.arrays import Array
+from eqdisc.discovery.rows import Rows
+from eqdisc.symbolic.evaluation import evaluate
+from eqdisc.symbolic.expression import Apply, Constant, Expression, Variable, call, variables, walk
+
+# How far beyond its range a term is tried, as a share of that range, and how much its own range may grow.
+_REACH, _GROWTH = 0.12, 1.8
+# A wave is taken for real once it has this many radians in the data. Less is a polynomial in disguise.
+_REAL_WAVE = 3 * np.pi
+_ROWS = 2000
+
+
+def _beyond(column: Array) -> Array:
+    """Spread a column about its middle. One that keeps its sign at most halves its distance from zero."""
+    low, high = column.min(), column.max()
+    wider = column + 2 * _REACH * (column - (low + high) / 2)
+    return (
+        np.maximum(wider, column / 2) if low >= 0 else np.minimum(wider, column / 2) if high <= 0 else wider
+    )
+
+
+def is_tame(term: Expression, rows: Rows) -> bool:
+    """Tell whether a term neither shoots off just outside the data nor turns back there as a wave would."""
+    some = rows.thinned(_ROWS)
+    columns = {}
+    for name in variables(term):
+        # The extremes of every input must be there, or a pole could hide between the sample and them.
+        columns[name] = np.append(some.columns[name], rows.extremes(name))
+    for node in walk(term):
+        match node:
+            case Apply("sin" | "cos", (angle,)) if np.ptp(evaluate(angle, columns)) < _REAL_WAVE:
+                return False
+    inside, outside = evaluate(term, columns), evaluate(term, {n: _beyond(c) for n, c in columns.items()})
+    return bool(np.ptp(np.append(inside, outside)) <= _GROWTH * np.ptp(inside))
+
+
+def standard_shapes(name: str, rows: Rows) -> Iterator[Expression]:
+    """Yield bends and steps across an input's range.
+
+    A component's formulas suit the GP, in which dozens of related components share the work. A short
+    equation may need another shape of the same input.
+    """
+    x, column = Variable(name), rows.thinned(_ROWS).columns[name]
+    yield x
+    if len(levels := np.unique(column)) < 5:
+        return
+    low, high = rows.extremes(name)
+    yield (x - Constant(float(column.mean()))) ** 2
+    for knot in np.unique(np.quantile(column, [0.15, 0.5, 0.85])).tolist():
+        if low < knot < high:
+            yield from (call("hinge", x - Constant(knot)), call("hinge", Constant(knot) - x))
+    if low < 0 < high:
+        yield from (call("hinge", x), call("hinge", -x), call("tanh", Constant(1 / column.std()) * x))
+    elif low >= 0:
+        yield from (x**2, x**4, x**0.5, call("log", x))
+        yield from (x / (x + Constant(float(half))) for half in np.quantile(levels, [0.03, 0.3]))
