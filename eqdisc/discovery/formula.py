@@ -147,7 +147,9 @@ def fit_formula(
         validation: As for `discover`. With the same table and seed, the held-out scores are comparable.
     """
     data = split_target(table, target)
-    family = for_target(candidates(data.y)[0] if likelihood == "auto" else likelihood, data.y, data.target)
+    family = for_target(
+        next(iter(candidates(data.y))) if likelihood == "auto" else likelihood, data.y, data.target
+    )
     given = _read(formula, family, data)
     used = [name for name in variables(*given.values()) if name in data.inputs]
     everything, known = _complete(data, used)
