@@ -1,4 +1,4 @@
-"""Awkward tables end in finite predictions or in one of our own errors. AWKWARD_CASES=500 runs the long sweep."""
+"""A seeded sweep of awkward tables. AWKWARD_CASES=500 makes it a long one."""
 
 import os
 
