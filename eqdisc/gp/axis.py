@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from eqdisc.arrays import Array
-from eqdisc.gp.marginal import MARGIN, Marginal, Warp
+from eqdisc.gp.marginal import MARGIN, Marginal, Warp, summarise
 
 # The lengthscales that the evidence chooses from, as shares of the warped range. The first gives a straight
 # line, and the last is two of the marginal's nodes apart.
@@ -39,8 +39,7 @@ class Axis:
     def learn(cls, column: int, x: Array, categorical: bool) -> "Axis":
         if categorical:
             return cls(column, Marginal.of(x, bins=len(x)), None)
-        warp = Warp.learn(x)
-        return cls(column, Marginal.estimate(x, warp), warp)
+        return cls(column, *summarise(x))
 
     @cached_property
     def lengthscales(self) -> tuple[float, ...]:
@@ -77,7 +76,7 @@ class Axis:
         left = positions.astype(np.int32)
         t = positions.astype(float) - left
         weights = np.stack([np.ones_like(t), t, t * t, t * t * t]).T @ _LAGRANGE
-        columns = left[:, None] + np.arange(-1, 3, dtype=np.int32)
+        columns = np.stack([left - 1, left, left + 1, left + 2], axis=1)
         starts = np.arange(0, 4 * len(t) + 1, 4, dtype=np.int32)
         return sparse.csr_array((weights.ravel(), columns.ravel(), starts), shape=(len(t), len(self.grid)))
 
@@ -137,6 +136,11 @@ class Basis:
         return features, np.maximum(diagonal[:, None] / self.trace - np.cumsum(features**2, axis=1), 0)
 
     @cached_property
+    def orthonormal(self) -> Array:
+        """The eigenfunctions at unit mean square, shape (eigenvalues, grid)."""
+        return np.ascontiguousarray((self.tables[0] / np.sqrt(self.eigenvalues)).T)
+
+    @cached_property
     def at_nodes(self) -> Array:
         """√weight · φₘ at each node, so that inner products of columns are integrals."""
         return (
@@ -145,5 +149,8 @@ class Basis:
 
 
 def _rbf(left: Array, right: Array, lengthscale: float) -> Array:
+    exponent = np.subtract.outer(left, right)
+    exponent *= exponent
+    exponent *= -0.5 / lengthscale**2
     # The floor keeps clear of subnormal numbers, which are slow.
-    return np.exp(np.maximum(np.subtract.outer(left, right) ** 2 * (-0.5 / lengthscale**2), -100))
+    return np.exp(np.maximum(exponent, -100, out=exponent), out=exponent)

@@ -14,7 +14,8 @@ _BINS = 48
 MARGIN = 0.25
 # In nats a row. Milder skew is not worth bending a straight line for.
 _MIN_WARP_GAIN = 0.1
-_QUANTILES = 256
+# Quantiles that are enough to choose a warp, and to stand for a long column.
+_QUANTILES, _MAX_QUANTILES = 256, 20_000
 # The Kolmogorov–Smirnov test at the 0.1% level, and the distinct values that give it the power to mean much.
 _KOLMOGOROV, _MIN_UNIFORM_VALUES = 1.95, 1000
 
@@ -92,14 +93,15 @@ class Marginal:
         weights = np.column_stack([reach + lean, reach - lean]) * (mass / (2 * reach * len(x)))[:, None]
         return cls(warp.inverse(nodes.ravel()), weights.ravel())
 
-    @classmethod
-    def estimate(cls, x: Array, warp: Warp) -> "Marginal":
-        """Like `of`, but a sample that passes for a uniform one gives the uniform distribution on its range.
 
-        Designed experiments are uniform, and the sample's own unevenness would blur their Sobol indices.
-        """
-        ordered = np.sort(x)
-        even = np.linspace(ordered[0], ordered[-1], len(x))
-        distance = np.abs(ordered - even).max() / (np.ptp(even) or 1.0)
-        continuous = np.count_nonzero(np.diff(ordered)) >= _MIN_UNIFORM_VALUES
-        return cls.of(even if continuous and distance * np.sqrt(len(x)) < _KOLMOGOROV else ordered, warp=warp)
+def summarise(x: Array) -> tuple[Marginal, Warp]:
+    """Return an input's marginal and warp. A sample that passes for uniform gives the uniform distribution.
+
+    Designed experiments are uniform, and the sample's own unevenness would blur their Sobol indices.
+    """
+    quantiles = np.sort(x)[np.linspace(0, len(x) - 1, min(len(x), _MAX_QUANTILES)).round().astype(int)]
+    even, warp = np.linspace(quantiles[0], quantiles[-1], len(quantiles)), Warp.learn(quantiles)
+    distance = np.abs(quantiles - even).max() / (np.ptp(even) or 1.0)
+    continuous = np.count_nonzero(np.diff(quantiles)) >= _MIN_UNIFORM_VALUES
+    uniform = continuous and distance * np.sqrt(len(x)) < _KOLMOGOROV
+    return Marginal.of(even if uniform else quantiles, warp=warp), warp

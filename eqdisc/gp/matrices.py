@@ -12,7 +12,7 @@ _JITTERS = (0.0, 1e-14, 1e-12, 1e-10, 1e-8, 1e-6, 1e-3)
 def weighted_gram(matrix: Array, weights: Array) -> Array:
     """Return Φ diag(weights) Φᵀ, by symmetric products, which cost half of general ones."""
     scaled = matrix * np.sqrt(np.abs(weights))
-    negative = scaled[:, weights < 0]
+    negative = scaled.take(np.flatnonzero(weights < 0), axis=1)
     return scaled @ scaled.T - 2 * (negative @ negative.T)
 
 

@@ -15,8 +15,8 @@ from eqdisc.gp.terms import Interpolations, Points
 _CHUNK = 4096
 # Up to this many cells, their interpolation weights are kept from pass to pass (at most 130 MB).
 _MAX_REMEMBERED = 2_500_000
-# Distances computed in the search for neighbours, and the rows searched, which leaves 200 to ask about.
-_NEIGHBOUR_BUDGET, _MAX_NEIGHBOUR_POOL = 20_000_000, 100_000
+# Rows that are enough for the geometry of the inputs, and the distances computed among them.
+_MAX_POOL, _NEIGHBOUR_BUDGET = 16_000, 10_000_000
 
 
 def chunks(count: int) -> Iterator[slice]:
@@ -59,11 +59,24 @@ class Rows:
         return np.lexsort([self.y, self.positions.sum(axis=0, dtype=float)])
 
     @cached_property
+    def _standardised(self) -> tuple[Array, Array]:
+        """Evenly spread rows, and their inputs at zero mean and unit variance."""
+        pool = self._canonical[:: 1 + len(self) // _MAX_POOL]
+        points = self.positions.take(pool, axis=1)
+        return pool, (points - points.mean(axis=1, keepdims=True)) / (
+            points.std(axis=1, keepdims=True) + 1e-6
+        )
+
+    def explained_by(self, columns: list[int]) -> Array:
+        """Return the share of each input's variance that is linear in these others."""
+        points = self._standardised[1]
+        cross = (points[columns] @ points.T).astype(float) / points.shape[1]
+        return (cross * np.linalg.solve(cross[:, columns] + 1e-4 * np.eye(len(columns)), cross)).sum(axis=0)
+
+    @cached_property
     def neighbours(self) -> tuple[Array, Array]:
         """Return some rows, and for each the other row whose inputs are nearest."""
-        pool = self._canonical[:: 1 + len(self) // _MAX_NEIGHBOUR_POOL]
-        points = self.positions[:, pool]
-        points = (points - points.mean(axis=1, keepdims=True)) / (points.std(axis=1, keepdims=True) + 1e-6)
+        pool, points = self._standardised
         asked = np.arange(0, len(pool), 1 + len(pool) ** 2 // _NEIGHBOUR_BUDGET)
         nearest, half_norms = [], (points**2).sum(axis=0) / 2
         for some in np.array_split(asked, 1 + len(asked) * len(pool) // 2**20):

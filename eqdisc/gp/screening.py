@@ -9,7 +9,7 @@ from itertools import product
 import numpy as np
 
 from eqdisc.arrays import Array
-from eqdisc.gp.axis import SMOOTH, Basis
+from eqdisc.gp.axis import SMOOTH
 from eqdisc.gp.sparsity import InclusionPrior
 from eqdisc.gp.terms import Term, blocks, features
 from eqdisc.gp.working import WorkingProblem
@@ -21,9 +21,8 @@ _INTERACTION_SIZE = 15
 # Multiplications spent on one round of interactions. With more inputs, each gets fewer features.
 _PAIR_BUDGET = 2e9
 # A score ignores what an input shares with the model's other inputs, which hides part of its worth.
-# So a term passes on this share of its price, and the best few main effects pass in any case.
+# So a term passes on this share of its price, and a main effect on less, the more they explain its input.
 _LENIENCY = 0.5
-_ALWAYS_TRIED = 6
 # The Gram matrix of the shortlist costs its size squared.
 _MAX_MAIN_EFFECTS, _MAX_INTERACTIONS = 40, 24
 # Without this, near-copies of the best interaction would fill the list.
@@ -43,15 +42,20 @@ def shortlist(problem: WorkingProblem, prior: InclusionPrior, max_order: int) ->
     present = [term.inputs for term in problem.latent.terms[1:]]
     bins = np.rint(problem.rows.positions).astype(np.int16)
 
+    known = sorted({i for inputs in present for i in inputs})
+    novelty = 1 - problem.rows.explained_by(known)
+    novelty[known] = 1
+
     def passing(lead: _Lead) -> bool:
-        return lead.worth > _LENIENCY * prior.price(lead.inputs, present)
+        share = _LENIENCY * (novelty[lead.inputs[0]] if len(lead.inputs) == 1 else 1)
+        return lead.worth > share * prior.price(lead.inputs, present)
 
     mains = sorted(_main_effects(problem, bins), key=lambda lead: -lead.worth)
-    leads = mains[:_ALWAYS_TRIED] + list(filter(passing, mains[_ALWAYS_TRIED:_MAX_MAIN_EFFECTS]))
+    leads = list(filter(passing, mains))[:_MAX_MAIN_EFFECTS]
     interactions: dict[tuple[int, ...], _Lead] = {}
     uses: Counter[int] = Counter()
     for lead in sorted(_interactions(problem, bins, max_order), key=lambda lead: -lead.worth):
-        if len(interactions) == _MAX_INTERACTIONS:
+        if len(interactions) == _MAX_INTERACTIONS or lead.worth < 0:
             break
         crowded = max(uses[i] for i in lead.inputs) >= _MAX_INTERACTIONS_OF_AN_INPUT
         if lead.inputs not in interactions and not crowded and passing(lead):
@@ -71,7 +75,7 @@ def _main_effects(problem: WorkingProblem, bins: Array) -> Iterator[_Lead]:
         information = np.bincount(own, problem.information, len(axis.grid)) * problem.dispersion
         leads = []
         for lengthscale, size in (SMOOTH, _SMOOTH_SIZE), (_ROUGH, _ROUGH_SIZE):
-            table = _orthonormal(axis.basis(lengthscale), size)
+            table = axis.basis(lengthscale).orthonormal[:size]
             squares = (table @ slope) ** 2 / (table**2 @ information + 1e-300)
             leads.append(_Lead(float(_worth(squares, len(table), 1)), (axis.column,), lengthscale, size))
         yield max(leads, key=lambda lead: lead.worth)
@@ -84,7 +88,7 @@ def _interactions(problem: WorkingProblem, bins: Array, max_order: int) -> Itera
         return
     anchors = [Term.leading(()), *_anchors(problem, max_order)]
     size = int(np.clip(np.sqrt(_PAIR_BUDGET / (rows * len(anchors))) / count, 1 + (len(anchors) == 1), 6))
-    tables = [_orthonormal(axis.basis(SMOOTH), size).astype(np.float32) for axis in problem.rows.axes]
+    tables = [axis.basis(SMOOTH).orthonormal[:size].astype(np.float32) for axis in problem.rows.axes]
     ranks = np.array([[len(table)] for table in tables], dtype=np.float32)
     # Scaled to a mean information of one, which float32 can hold whatever the target's units.
     unit = problem.information.mean()
@@ -121,10 +125,6 @@ def _anchors(problem: WorkingProblem, max_order: int) -> list[Term]:
         if 1 <= len(term.inputs) <= max_order - 2 and (len(term.inputs) > 1 or strongest):
             anchors.append(Term(term.bases, 1 / term.eigenvalues[strongest], term.degrees[[strongest]]))
     return anchors
-
-
-def _orthonormal(basis: Basis, size: int) -> Array:
-    return (basis.tables[0][:, :size] / np.sqrt(basis.eigenvalues[:size])).T
 
 
 def _worth(squares: Array, size: int, order: int) -> Array:
