@@ -1,5 +1,6 @@
 """Plots of the GP's components and their ranking."""
 
+import re
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,6 +21,7 @@ _CURVE_POINTS, _SURFACE_POINTS = 120, 48
 # An input with no more values than this is drawn as points or as one curve a value.
 _FEW = 5
 _MAX_CURVES = 8
+_SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 # A label of this many characters is broken into lines.
 _WIDE = 22
 
@@ -173,10 +175,19 @@ def _tick(column: Column, value: float) -> str:
     return f"{value:.4g}" if column.categories is None else column.categories[round(value)]
 
 
+def _raised(units: str) -> str:
+    """Set the powers in CF's "m s-1" or "m s**-1" as superscripts."""
+    return re.sub(
+        r"(?<=[A-Za-z])(?:\*\*|\^)?(-?\d)\b", lambda match: match[1].translate(_SUPERSCRIPTS), units
+    )
+
+
 def _name_axis(ax: "Axes", which: str, column: Column, grid: Array, discrete: bool) -> None:
     axis = ax.xaxis if which == "x" else ax.yaxis
-    axis.set_label_text(label(f"{column.name} ({column.units})" if column.units else column.name))
-    if discrete:
+    axis.set_label_text(label(f"{column.name} ({_raised(column.units)})" if column.units else column.name))
+    if not discrete:
+        axis.get_major_locator().set_params(nbins=5)  # type: ignore[call-arg]
+    else:
         crowded: dict[str, Any] = {
             "fontsize": max(3, min(8, 220 / len(grid))),
             "rotation": 90 * (which == "x"),

@@ -104,7 +104,7 @@ def _components(found: "Discovery") -> Iterator[Markup]:
     )
     note = "An index includes what is shared with correlated components. One that offsets them is negative."
     negative = [page.paragraph(note)] if (found.sobol["lower"] < -0.001).any() else []
-    yield page.section("What matters", page.grid(rankings), *negative)
+    yield page.section("What matters", page.grid(rankings), *negative, *_stand_ins(found))
     blocks = [page.paragraph(_HOW_TO_READ)]
     found_for = {(one.parameter, one.inputs): one.formulas[0] for one in found.distilled}
     for name, group in groups.items():
@@ -114,6 +114,15 @@ def _components(found: "Discovery") -> Iterator[Markup]:
         if rest := [" × ".join(one.inputs) for one in group if one not in shown]:
             blocks.append(page.paragraph(f"Not drawn, and given no formula: {', '.join(rest)}."))
     yield page.section("Components", *blocks)
+
+
+def _stand_ins(found: "Discovery") -> list[Markup]:
+    assert found.model is not None
+    pairs = found.model.stand_ins()
+    pairs = pairs[pairs["input"].isin(found.equation.inputs)]
+    sentences = [f"{name}: {', '.join(own['stand_in'])}" for name, own in pairs.groupby("input", sort=False)]
+    text = "These inputs of the equation are so like others that the data can hardly tell which one acts."
+    return [page.paragraph(text), page.bullets(sentences)] if sentences else []
 
 
 def _panel(found: "Discovery", component: "Component", formula: Expression | None) -> Markup:

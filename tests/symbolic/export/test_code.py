@@ -162,3 +162,12 @@ def test_an_exported_vertical_input_matches_on_levels_in_either_order(language, 
     (given,) = run(found.export(language), language, ["int_2_wet(x[0:7], x[7:14], x[14])"], numbers, tmp_path)
     np.testing.assert_allclose(given, derived.evaluate(np.c_[values, 100 * surface]), rtol=1e-10)
     assert "w_{2}(p) &= " in found.export("latex")
+
+
+@pytest.mark.parametrize("language", LANGUAGES)
+def test_an_equation_without_inputs_exports_too(language, tmp_path):
+    equation = Equation(FAMILIES["gaussian"], (Constant(3.0), Constant(0.0)))
+    found = Discovery("int", 10, Schema((), (), ()), (Entry(equation, (0.1, 0.1), None, 1.0),))
+    calls = ["int_2_mean()", "int_2_sample(x[0])"]
+    given = run(found.export(language), language, calls, np.array([[0.975]]), tmp_path)
+    np.testing.assert_allclose(given.ravel(), [3, 4.959963984540054], rtol=1e-12)
