@@ -26,18 +26,9 @@ _MAYBE_THOUSANDS = r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*"
 
 def read_delimited(path: Path) -> pd.DataFrame:
     """Read UTF-8 text with a header, separated by commas, semicolons, tabs, bars or spaces."""
-    from clevercsv import Detector
-
     with get_handle(path, "r", encoding="utf-8-sig", compression="infer") as opened:
         lines = [line.rstrip("\r\n") + "\n" for line in islice(opened.handle, _HEAD_LINES)]
-    filled = [line for line in lines if line.strip()]
-    sample = "".join(filled[1:][-_SAMPLE_LINES:] or filled)
-    # Spaces part the cells only where nothing else does, and a single column has no separator at all.
-    marks = [mark for mark in ",;\t|" if mark in sample] or [
-        " " if re.search(r"\d +\S|\S +[-+.]?\d", sample) else ","
-    ]
-    dialect = Detector().detect(sample, delimiters=marks) if len(marks) > 1 else None
-    separator = dialect.delimiter if dialect and dialect.delimiter else marks[0]
+    separator = _separator([line for line in lines if line.strip()])
     # NumPy writes its header as a comment.
     bare = [
         re.sub(r"^# +", "", line.strip(" \n") if separator == " " else line).rstrip("\n") for line in lines
@@ -78,6 +69,18 @@ def read_excel(path: Path) -> pd.DataFrame:
         start = _header_row(rows, path)
         frame = book.parse(filled[0], skiprows=start, keep_default_na=False, na_values=_GAPS)
     return _tidied(frame, rows[start], path)
+
+
+def _separator(lines: list[str]) -> str:
+    sample = "".join(lines[1:][-_SAMPLE_LINES:] or lines)
+    marks = [mark for mark in ",;\t|" if mark in sample]
+    if len(marks) > 1:
+        from clevercsv import Detector
+
+        dialect = Detector().detect(sample, delimiters=marks)
+        return dialect.delimiter if dialect and dialect.delimiter else marks[0]
+    # Spaces part the cells only where nothing else does, and a single column has no separator at all.
+    return marks[0] if marks else " " if re.search(r"\d +\S|\S +[-+.]?\d", sample) else ","
 
 
 def _header_row(rows: list[list[str]], path: Path) -> int:
