@@ -10,7 +10,10 @@ from eqdisc.storage.archive import damaged, read
 
 RESULT_NAME = "result.eqdisc"
 # Each kind names the function that rebuilds it from its state. Only the one needed is imported.
-_KINDS = {"table": "eqdisc.discovery:Discovery.from_state"}
+_KINDS = {
+    "particles": "eqdisc.particles:InteractionGP.from_state",
+    "table": "eqdisc.discovery:Discovery.from_state",
+}
 
 
 def load(path: str | os.PathLike[str]) -> Any:

@@ -1,0 +1,192 @@
+"""One pass over the tracks, a block of frames at a time, gives sums of fixed size.
+
+A differenced observation is matched by an average that reaches into its own future, where the state depends
+on its noise. Least squares would then be biased: for Brownian motion it finds no force at all. So the
+columns are first projected on *instruments*, the same columns at the last state that precedes the noise.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+import numpy as np
+from scipy import sparse
+
+from eqdisc.arrays import Array
+from eqdisc.particles.design import ALIGNMENT, Estimate, Linearisation, Structure, pair_sums
+from eqdisc.particles.noise import Variances, Whitener, outlier_weights, sources
+from eqdisc.particles.observations import missing_derivatives, observe
+from eqdisc.particles.posterior import Summary
+from eqdisc.particles.tracks import Tracks
+
+# A block holds about this many numbers of design, unless that leaves too few frames to difference and whiten.
+BLOCK_NUMBERS, FEWEST_FRAMES = 1.2e7, 12
+# The model is chosen on about this many coordinates and pairs, in stretches of at most this many frames.
+PILOT_NUMBERS, PILOT_PAIRS, PILOT_STRETCH = 3.5e4, 2e6, 250
+# Directions of the instruments below this share of the largest are rounding error.
+RANK = 1e-13
+# The noise is never put below this share of the target, where sums of squares run out of digits.
+PRECISION = 1e-7
+
+
+@dataclass(frozen=True)
+class Errors:
+    """How the observations differ from the right-hand side.
+
+    Attributes:
+        size: The number of points that the average runs through.
+        coarseness: The weight of an integrator's own average in it: 1/k² for k Verlet steps a frame.
+        drift: Whether each frame has a common motion of its own.
+        outliers: Whether observations far beyond the usual error get less weight.
+        dispersion: How many observations are worth one independent one.
+    """
+
+    size: int = 1
+    coarseness: float = 0.0
+    drift: bool = False
+    outliers: bool = False
+    dispersion: float = 1.0
+    variances: Variances = field(default_factory=lambda: {"white": 1.0})
+
+
+@dataclass(frozen=True)
+class Motion:
+    """The tracks as measured, as best estimated, and with velocities that look only backwards."""
+
+    measured: Tracks
+    estimated: Tracks
+    causal: Tracks
+
+    def take(self, frames: Array) -> "Motion":
+        """Keep the frames that are marked."""
+        points = np.flatnonzero(frames[self.measured.frame])
+        return Motion(*(tracks.take(points) for tracks in (self.measured, self.estimated, self.causal)))
+
+
+class Block:
+    """Consecutive frames. It remembers its pair sums, so that later passes over it skip the pairs."""
+
+    def __init__(self, motion: Motion, order: int) -> None:
+        self.motion, self.observations = motion, observe(motion.measured, order)
+        self._averages: dict[int, sparse.csr_array] = {}
+        self._sums: dict[bool, tuple[tuple[object, ...], Array]] = {}
+
+    @property
+    def differenced(self) -> bool:
+        return self.observations.steps > 0
+
+    def linearise(self, structure: Structure, estimate: Estimate, causal: bool = False) -> Linearisation:
+        tracks = self.motion.causal if causal else self.motion.estimated
+        apart = causal and ALIGNMENT in structure.kinds
+        learned = structure.learn_strengths and (estimate.strengths.tobytes(), estimate.values.tobytes())
+        key = structure.grid, structure.kinds, learned
+        if apart not in self._sums or self._sums[apart][0] != key:
+            self._sums[apart] = key, pair_sums(tracks, structure, estimate)
+        return Linearisation(tracks, structure, estimate, self._sums[apart][1])
+
+    def average(self, size: int, coarseness: float = 0.0) -> sparse.csr_array:
+        if size not in self._averages:
+            self._averages[size] = self.observations.average(size)
+        if not coarseness:
+            return self._averages[size]
+        return (1 - coarseness) * self._averages[size] + coarseness * self.average(
+            self.observations.step_size
+        )
+
+    def residual(self, predicted: Array, errors: Errors) -> Array:
+        return self.observations.target - self.average(errors.size, errors.coarseness) @ predicted
+
+    def whitener(self, predicted: Array, errors: Errors) -> Whitener:
+        bands = sources(self.observations, predicted)
+        return Whitener(bands, errors.variances, self.observations.centre if errors.drift else None)
+
+    def white_residual(self, predicted: Array, errors: Errors) -> Array:
+        white = self.whitener(predicted, errors)(self.residual(predicted, errors))
+        return white * outlier_weights(white) if errors.outliers else white
+
+    def log_sd(self, predicted: Array, errors: Errors) -> float:
+        """Return the mean log sd of what is new in each observation. Less is a better description."""
+        square = np.mean(self.white_residual(predicted, errors) ** 2)
+        return float(np.log(square + np.finfo(float).tiny)) / 2 + self.whitener(predicted, errors).log_scale
+
+
+def split(motion: Motion, structure: Structure) -> Iterator[Block]:
+    """Cut the frames into blocks of about equal size, each ending with the next one's first frames."""
+    tracks = motion.measured
+    numbers = tracks.x.size * len(structure.kernels) * structure.grid.size
+    count = max(min(int(numbers / BLOCK_NUMBERS) + 1, len(tracks.time) // FEWEST_FRAMES), 1)
+    cuts = np.unique([*tracks.frame[np.arange(count) * len(tracks) // count], len(tracks.time)])
+    frames, overlap = np.arange(len(tracks.time)), missing_derivatives(tracks, structure.order)
+    for first, stop in pairwise(cuts):
+        yield Block(motion.take((frames >= first) & (frames < stop + overlap)), structure.order)
+
+
+def pilot(motion: Motion, order: int, pairs: float) -> Block:
+    """Return a few stretches of frames, spread through the tracks, or all frames if there are not many."""
+    tracks = motion.measured
+    frames = np.flatnonzero(tracks.counts)
+    total = len(frames)
+    wanted = total * min(PILOT_NUMBERS / tracks.x.size, PILOT_PAIRS / pairs)
+    wanted = max(int(wanted), FEWEST_FRAMES if missing_derivatives(tracks, order) else 1)
+    if 1.5 * wanted >= total:
+        return Block(motion, order)
+    count = -(-wanted // PILOT_STRETCH)
+    starts = np.linspace(0, total - wanted // count, count).astype(int)
+    chosen = np.isin(np.arange(len(tracks.time)), frames[starts[:, None] + np.arange(wanted // count)])
+    return Block(motion.take(chosen), order)
+
+
+def whitened(
+    block: Block, structure: Structure, estimate: Estimate, errors: Errors
+) -> Iterator[tuple[Array, ...]]:
+    """Yield the whitened instruments, columns and residual along each axis."""
+    observations, line = block.observations, block.linearise(structure, estimate)
+    average, whiten = block.average(errors.size, errors.coarseness), block.whitener(line.predicted, errors)
+    residual = whiten(block.residual(line.predicted, errors))
+    weights = outlier_weights(residual) if errors.outliers else 1.0
+    lagged = observations.steps == 2 and structure.uses_velocity
+    earlier = block.linearise(structure, estimate, causal=True).columns() if lagged else None
+    for columns, along in zip(line.columns(), (residual * weights).T, strict=True):
+        instruments = whiten((next(earlier) if earlier else columns)[observations.points])
+        columns = whiten(average @ columns) if observations.steps else instruments
+        if errors.outliers:
+            instruments *= weights
+            columns = columns * weights if observations.steps else instruments
+        yield instruments, columns, along
+
+
+def orthonormaliser(gram: Array) -> Array:
+    """Return the matrix M for which Z Mᵀ is an orthonormal basis of Z's columns, given ZᵀZ."""
+    norms = np.sqrt(np.diag(gram))
+    norms[norms == 0] = 1
+    values, vectors = np.linalg.eigh(gram / np.outer(norms, norms))
+    kept = values > RANK * values.max(initial=0)
+    return (vectors[:, kept] / np.sqrt(values[kept])).T / norms
+
+
+def summarise(
+    blocks: Iterable[Block], structure: Structure, estimate: Estimate, errors: Errors, pinned: bool = True
+) -> Summary:
+    """Pass over the blocks, linearised at the estimate. `pinned` holds one strength and one mass still."""
+    gram = cross = moment = np.zeros(())
+    square, count = 0.0, 0
+    for block in blocks:
+        if not len(block.observations.at):
+            continue
+        for instruments, columns, residual in whitened(block, structure, estimate, errors):
+            own = instruments.T @ instruments
+            gram, cross = gram + own, cross + (own if columns is instruments else instruments.T @ columns)
+            moment, square = moment + instruments.T @ residual, square + float(residual @ residual)
+            count += len(residual) - errors.drift * block.observations.frames
+    basis = orthonormaliser(gram)
+    columns, residual, grid = basis @ cross, basis @ moment, structure.grid
+    design = (columns[:, : estimate.values.size].reshape(-1, grid.size) @ grid.interpolation).reshape(
+        len(columns), estimate.values.size
+    )
+    target = residual + design @ estimate.values.ravel()
+    linear = columns[:, estimate.values.size :] * (structure.adjustable(estimate) if pinned else 1)
+    floor = PRECISION**2 * (
+        square + float(target @ target) + float(((linear @ structure.flat(estimate)) ** 2).sum())
+    )
+    rest = max(square - float(residual @ residual), 0.0) + (floor or float(np.finfo(float).tiny) ** 0.5)
+    return Summary(grid, design, linear, target, rest, count).thinned(errors.dispersion)

@@ -1,0 +1,153 @@
+"""The right-hand side of the equation of motion at every point, linear in all that is learned."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from eqdisc.arrays import Array
+from eqdisc.particles.forces import Force
+from eqdisc.particles.pairs import iterate_pairs
+from eqdisc.particles.splines import Grid
+from eqdisc.particles.tracks import Tracks
+
+DISTANCE, ALIGNMENT = "phi", "psi"
+
+
+@dataclass(frozen=True)
+class Structure:
+    """Which terms a model has."""
+
+    order: int
+    force: Force
+    kinds: tuple[str, ...]
+    types: int
+    cutoff: float | None
+    grid: Grid
+    learn_strengths: bool = False
+    learn_masses: bool = False
+
+    @property
+    def kernels(self) -> list[tuple[str, int, int]]:
+        """Each kernel's kind, the type that it acts on and the type that exerts it."""
+        return list(product(self.kinds, range(self.types), range(self.types)))
+
+    @property
+    def uses_velocity(self) -> bool:
+        terms = self.force.terms
+        return self.order == 2 and (ALIGNMENT in self.kinds or any(term.uses_velocity for term in terms))
+
+    @property
+    def is_linear(self) -> bool:
+        return not (self.learn_strengths or self.learn_masses) and all(t.linear for t in self.force.terms)
+
+    def flat(self, estimate: "Estimate") -> Array:
+        """Return the parameters that have flat priors, in the order of their columns."""
+        parts = [estimate.strengths] * self.learn_strengths + [estimate.alpha]
+        return np.concatenate(parts + [estimate.mobilities] * self.learn_masses)
+
+    def with_flat(self, estimate: "Estimate", flat: Array) -> "Estimate":
+        ids = len(estimate.strengths)
+        strengths, alpha, mobilities = np.split(
+            flat, ids * self.learn_strengths + np.r_[0, len(estimate.alpha)]
+        )
+        strengths = strengths if self.learn_strengths else estimate.strengths
+        return Estimate(
+            estimate.values, alpha, strengths, mobilities if self.learn_masses else estimate.mobilities
+        )
+
+    def adjustable(self, estimate: "Estimate") -> Array:
+        """Mark the flat parameters that may move. The largest strength and mobility set the scale of φ."""
+        strengths, mobilities = (
+            np.arange(len(each)) != each.argmax() for each in (estimate.strengths, estimate.mobilities)
+        )
+        return self.flat(Estimate(estimate.values, np.ones(len(estimate.alpha)), strengths, mobilities))
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Values for all that is learned.
+
+    Attributes:
+        values: The kernels at the grid's nodes, shape (kernels, nodes).
+        alpha: The force's parameters.
+        strengths: A factor on each id's strength. `mobilities` are factors on each id's inverse mass.
+    """
+
+    values: Array
+    alpha: Array
+    strengths: Array
+    mobilities: Array
+
+
+def pair_sums(tracks: Tracks, structure: Structure, estimate: Estimate) -> Array:
+    """Return (1/N) Σⱼ sⱼ B(rᵢⱼ)(xⱼ − xᵢ) for each spline B of each kernel.
+
+    The shape is (dimensions, points, columns).
+    Where strengths are learned, a column for each id follows: the force that it exerts at unit strength.
+    """
+    grid, types = structure.grid, structure.types
+    splines = len(structure.kernels) * grid.size
+    width = splines + structure.learn_strengths * len(tracks.ids)
+    sums = np.zeros((tracks.dimensions, len(tracks) * width))
+    coefficients = (estimate.values @ grid.interpolation.T).ravel()
+    strength = tracks.strength * estimate.strengths[tracks.particle]
+    uniform = bool((strength == 1).all())
+    for pairs in iterate_pairs(tracks, structure.cutoff) if structure.kinds else ():
+        cell, weights = grid.locate(pairs.distance)
+        for index, kind in enumerate(structure.kinds):
+            vectors = pairs.separation
+            if kind == ALIGNMENT and tracks.v is not None:
+                vectors = (tracks.v[pairs.second] - tracks.v[pairs.first]).T
+            terms = [weight * vectors for weight in weights]
+            for target, source, add in (
+                (pairs.first, pairs.second, np.add),
+                (pairs.second, pairs.first, np.subtract),
+            ):
+                kernel = index * types**2
+                if types > 1:
+                    kernel = kernel + types * tracks.species[target] + tracks.species[source]
+                column = kernel * grid.size + cell
+                place = target * width + column
+                for shift, term in enumerate(terms):
+                    for total, values in zip(sums, term if uniform else term * strength[source], strict=True):
+                        add.at(total[shift:], place, values)
+                if structure.learn_strengths:
+                    force = sum(coefficients[column + shift] * term for shift, term in enumerate(terms))
+                    for total, values in zip(sums, force * tracks.strength[source], strict=True):
+                        add.at(total, target * width + splines + tracks.particle[source], values)
+    sums = sums.reshape(tracks.dimensions, len(tracks), width)
+    sums /= tracks.divisor[tracks.frame, None]
+    return sums
+
+
+class Linearisation:
+    """The right-hand side at an estimate, and its derivatives.
+
+    The columns are the splines' coefficients, then any strengths, α, and any mobilities.
+
+    Attributes:
+        predicted: The right-hand side, shape (points, dimensions).
+    """
+
+    def __init__(self, tracks: Tracks, structure: Structure, estimate: Estimate, sums: Array) -> None:
+        self._tracks, self._structure, self._estimate, self._sums = tracks, structure, estimate, sums
+        coefficients = (estimate.values @ structure.grid.interpolation.T).ravel()
+        self._v = tracks.velocity(structure.order)
+        force = structure.force(tracks.x, self._v, estimate.alpha)
+        self._force = force + (sums[:, :, : len(coefficients)] @ coefficients).T
+        self._mobility = (estimate.mobilities[tracks.particle] / tracks.mass)[:, None]
+        self.predicted = self._force * self._mobility
+
+    def columns(self) -> Iterator[Array]:
+        """Yield the derivatives along each axis, of shape (points, columns)."""
+        tracks, structure = self._tracks, self._structure
+        by_alpha = structure.force.jacobian(tracks.x, self._v, self._estimate.alpha)
+        for axis, sums in enumerate(self._sums):
+            columns = np.hstack([sums, by_alpha[:, axis]])
+            columns *= self._mobility
+            if structure.learn_masses:
+                own = tracks.particle[:, None] == np.arange(len(tracks.ids))
+                columns = np.hstack([columns, own * (self._force[:, axis] / tracks.mass)[:, None]])
+            yield columns

@@ -1,0 +1,76 @@
+"""Which distances the tracks hold, and so where a kernel can be learned."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from eqdisc.arrays import Array
+from eqdisc.errors import InputError
+from eqdisc.particles.pairs import Pairs, iterate_pairs
+from eqdisc.particles.tracks import Tracks
+
+# A float's leading bits are its logarithm's bin: all of the exponent and six bits of the mantissa.
+DROPPED_BITS = 52 - 6
+BINS = 1 << (63 - DROPPED_BITS)
+
+
+@dataclass(frozen=True)
+class Distances:
+    """A histogram of pair distances, with bins about 1% wide.
+
+    Attributes:
+        edges: From the least distance to the greatest, shape (bins + 1,).
+        counts: Ordered pairs by the type acted on and the type that acts, shape (types, types, bins).
+    """
+
+    edges: Array
+    counts: Array
+
+    @property
+    def pairs(self) -> int:
+        return int(self.counts.sum()) // 2
+
+    def below(self, pairs: float) -> float:
+        """Return the distance below which there are this many pairs."""
+        return float(np.interp(pairs, np.cumsum([0, *self.counts.sum(axis=(0, 1))]) / 2, self.edges))
+
+    def span(self, target: int, source: int) -> tuple[float, float]:
+        """Return the least and the greatest distance between two types."""
+        filled = np.flatnonzero(self.counts[target, source])
+        return float(self.edges[filled[0]]), float(self.edges[filled[-1] + 1])
+
+
+def survey(tracks: Tracks, cutoff: float | None) -> Distances:
+    """Count the distances in one pass, and refuse tracks with no pairs or with coincident particles."""
+    types = len(tracks.types)
+    counts = np.zeros(types * types * BINS, dtype=np.int64)
+    least, greatest = np.inf, 0.0
+    for pairs in iterate_pairs(tracks, cutoff):
+        least, greatest = min(least, pairs.distance.min()), max(greatest, pairs.distance.max())
+        if not least:
+            raise _coincidence(tracks, pairs)
+        bins = pairs.distance.view(np.int64) >> DROPPED_BITS
+        if types > 1:
+            bins += BINS * (types * tracks.species[pairs.first] + tracks.species[pairs.second])
+        np.add.at(counts, bins, 1)
+    if not greatest:
+        raise InputError(
+            "No frame holds two particles, so there are no pairs. Particles seen together need the same t."
+            if tracks.counts.max() < 2
+            else f"No two particles come within the cutoff of {cutoff:g}. Raise it, in the units of x."
+        )
+    low, high = np.array([least, greatest]).view(np.int64) >> DROPPED_BITS
+    edges = np.clip((np.arange(low, high + 2) << DROPPED_BITS).view(np.float64), least, greatest)
+    counts = counts.reshape(types, types, BINS)[:, :, low : high + 1]
+    return Distances(edges, counts + counts.transpose(1, 0, 2))
+
+
+def _coincidence(tracks: Tracks, pairs: Pairs) -> InputError:
+    closest = pairs.distance.argmin()
+    first, second = pairs.first[closest], pairs.second[closest]
+    return InputError(
+        f"Particles {tracks.ids[tracks.particle[first]]!r} and {tracks.ids[tracks.particle[second]]!r} "
+        f"coincide at t = {tracks.time[tracks.frame[first]]:g}, so the force between them has no direction. "
+        "If one particle was detected twice, remove one of the rows. If they merged, end the tracks before "
+        "then."
+    )

@@ -1,0 +1,218 @@
+"""Fitting a given structure: alternate between the kernels and the description of the errors."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from eqdisc.arrays import Array
+from eqdisc.particles.blocks import Block, Errors, orthonormaliser, summarise, whitened
+from eqdisc.particles.design import Estimate, Structure
+from eqdisc.particles.evidence import maximise
+from eqdisc.particles.noise import fit_variances, outlier_weights, sources
+from eqdisc.particles.posterior import Posterior
+from eqdisc.particles.prior import Prior
+
+MAX_ROUNDS, TURNS = 30, 3
+# A round that changes the log density of each observation by less than this ends the fit.
+SETTLED = 2e-3
+# So must its step in any nonlinear parameter be below this many standard errors.
+SMALL_STEP = 0.3
+# Another average replaces the shortest only if it cuts the squared error by this factor. Noise that the
+# averages share with the observations can change it by a few percent.
+BETTER_AVERAGE = 1.3
+# Drift is a common motion in each frame that exceeds chance by this many standard errors.
+DRIFTING = 5.0
+# The posterior is widened when this many stretches of time disagree by this many standard errors too much.
+STRETCHES, OVERDISPERSED = 24, 4.0
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A structure with all that was learned for it.
+
+    Attributes:
+        origin: The flat parameters that the posterior's step starts from.
+    """
+
+    structure: Structure
+    estimate: Estimate
+    errors: Errors
+    posterior: Posterior
+    origin: Array
+
+
+def first_fit(block: Block, structure: Structure, unit: float) -> Fit:
+    """Take a first step, knowing only a typical distance between neighbours."""
+    observations, kernels, errors = block.observations, len(structure.kernels), Errors()
+    if observations.steps:
+        variances = fit_variances(sources(observations), observations.target)
+        errors = Errors(observations.steps + 1, variances=variances)
+    ones = np.ones(len(observations.tracks.ids))
+    estimate = Estimate(np.zeros((kernels, structure.grid.size)), structure.force.start, ones, ones)
+    priors: Sequence[Prior] = [Prior(unit, structure.grid.low, structure.grid.high)] * kernels
+    # φ multiplies strengths and mobilities, so joint steps need a good start. Fitting them in turn gives one.
+    held = replace(structure, learn_strengths=False, learn_masses=False)
+    for _ in range(TURNS * (held != structure)):
+        fit = advance(block, held, estimate, errors, priors, explore=True)
+        estimate, priors = fit.estimate, fit.posterior.priors
+        summary = summarise([block], structure, estimate, errors, pinned=False)
+        step = summary.best_step(estimate.values)
+        estimate = _restrain(
+            block, structure, estimate, structure.with_flat(estimate, structure.flat(estimate) + step)
+        )
+    return advance(block, structure, estimate, errors, priors, explore=True)
+
+
+def advance(
+    block: Block,
+    structure: Structure,
+    estimate: Estimate,
+    errors: Errors,
+    priors: Iterable[Prior],
+    explore: bool,
+    blocks: Iterable[Block] | None = None,
+) -> Fit:
+    """Take one Gauss–Newton step, which is exact for a linear structure, on `blocks` or else on this one."""
+    posterior = maximise(
+        summarise(blocks or [block], structure, estimate, errors), list(priors), explore=explore
+    )
+    origin = structure.flat(estimate)
+    moved = structure.with_flat(replace(estimate, values=posterior.values), origin + posterior.step)
+    if not structure.is_linear:
+        moved = _restrain(block, structure, estimate, moved)
+    return Fit(structure, moved, errors, posterior, origin)
+
+
+def _restrain(block: Block, structure: Structure, old: Estimate, new: Estimate) -> Estimate:
+    """Shorten the step to where the linearisation holds, and keep the largest strength and mobility at 1."""
+    tracks, force = block.motion.estimated, structure.force
+    x, v, step = tracks.x, tracks.velocity(structure.order), new.alpha - old.alpha
+    here, slope = force(x, v, old.alpha), force.jacobian(x, v, old.alpha)
+    with np.errstate(all="ignore"):
+        for _ in range(30):
+            error = force(x, v, old.alpha + step) - here - slope @ step
+            if np.linalg.norm(error) <= 0.5 * np.linalg.norm(slope @ step) + 1e-12 * np.linalg.norm(here):
+                break
+            step = step / 2
+    # A mass cannot pass through infinity, so one step changes it tenfold at most.
+    mobilities = np.clip(new.mobilities, old.mobilities / 10, old.mobilities * 10)
+    strongest = new.strengths[np.abs(new.strengths).argmax()]
+    values = new.values * strongest * mobilities.max()
+    return Estimate(values, old.alpha + step, new.strengths / strongest, mobilities / mobilities.max())
+
+
+def is_settled(fit: Fit) -> bool:
+    """Tell whether another linearisation would leave the flat parameters where they are."""
+    posterior = fit.posterior
+    return fit.structure.is_linear or bool(
+        (np.abs(posterior.step) <= SMALL_STEP * posterior.step_errors).all()
+    )
+
+
+def converge(block: Block, fit: Fit) -> Fit:
+    """Improve a fit to one block, whose pairs stay in memory."""
+    structure, log_sd = fit.structure, np.inf
+    for index in range(MAX_ROUNDS):
+        predicted = block.linearise(structure, fit.estimate).predicted
+        errors = _reassess(block, fit, predicted)
+        previous, log_sd = log_sd, block.log_sd(predicted, errors)
+        plain = [len(each.variances) == 1 and not each.outliers for each in (errors, fit.errors)]
+        if ((all(plain) and not block.observations.steps) or log_sd > previous - SETTLED) and is_settled(fit):
+            break
+        fit = advance(block, structure, fit.estimate, errors, fit.posterior.priors, index == 2)
+    dispersion = _dispersion(block, fit)
+    if dispersion == fit.errors.dispersion:
+        return fit
+    summary = fit.posterior.summary.thinned(dispersion / fit.errors.dispersion)
+    posterior = maximise(summary, fit.posterior.priors, explore=True)
+    return replace(fit, errors=replace(fit.errors, dispersion=dispersion), posterior=posterior)
+
+
+def stretches(block: Block) -> Array:
+    """Return the stretch of time that each observation is in."""
+    frame = np.unique(block.motion.measured.frame[block.observations.points], return_inverse=True)[1]
+    return frame * STRETCHES // (frame.max() + 1)
+
+
+def _dispersion(block: Block, fit: Fit) -> float:
+    """Compare how far stretches of time pull the kernels with how far independent errors would.
+
+    This is the sandwich variance over the model's. Errors that are correlated in time or between neighbours,
+    or larger where the kernels are informed, all raise it.
+    """
+    posterior, stretch = fit.posterior, stretches(block)
+    if not posterior.priors:
+        return 1.0
+    nodes = (posterior.factor @ posterior.white_root).reshape(
+        -1, fit.structure.grid.size, len(posterior.factor)
+    )
+    spread = (fit.structure.grid.interpolation @ nodes).reshape(posterior.factor.shape)
+    pulls, gram = np.zeros((STRETCHES, len(spread))), np.zeros_like(spread)
+    for instruments, _, residual in whitened(block, fit.structure, fit.estimate, fit.errors):
+        splines = instruments[:, : len(spread)]
+        pulls += ((stretch == np.arange(STRETCHES)[:, None]) * residual) @ splines
+        gram += splines.T @ splines
+    expected = posterior.sigma**2 * spread.T @ gram @ spread
+    if not expected.any():
+        return 1.0
+    ratio = float(((pulls @ spread) ** 2).sum() / np.trace(expected))
+    chance = np.sqrt(2 * (expected**2).sum() / len(np.unique(stretch))) / np.trace(expected)
+    most = posterior.summary.count * fit.errors.dispersion / (2 * len(posterior.summary.target))
+    return max(min(ratio, most), 1.0) if ratio > 1 + OVERDISPERSED * chance else 1.0
+
+
+def _reassess(block: Block, fit: Fit, predicted: Array) -> Errors:
+    """Describe what this fit leaves unexplained."""
+    observations, errors = block.observations, fit.errors
+    if observations.steps:
+        errors = _choose_average(block, fit, predicted)
+        errors = replace(errors, drift=_drifts(block, predicted, replace(errors, drift=False)))
+    residual = block.residual(predicted, errors)
+    residual = observations.centre(residual) if errors.drift else residual
+    if errors.outliers:
+        residual = residual * outlier_weights(residual / block.whitener(predicted, errors).sd)
+    # Errors in proportion to the force need a force that is known well.
+    known = (predicted[observations.points] ** 2).sum() > 3 * (residual**2).sum()
+    variances = fit_variances(sources(observations, predicted if known else None), residual)
+    errors = replace(errors, variances=variances, outliers=False)
+    return replace(errors, outliers=bool(outlier_weights(block.white_residual(predicted, errors)).min() < 1))
+
+
+def _choose_average(block: Block, fit: Fit, predicted: Array) -> Errors:
+    """Return the errors with the average that leaves least for a new fit to explain."""
+    observations, whiten = block.observations, block.whitener(predicted, fit.errors)
+    sizes = [observations.steps + extra for extra in (1, 3, 5, 7)]
+    averages = [block.average(size) @ predicted for size in [*sizes, observations.step_size]]
+    residuals = np.stack([whiten(observations.target - average) for average in averages], axis=2)
+    if fit.errors.outliers:
+        residuals *= outlier_weights(whiten(block.residual(predicted, fit.errors)))[..., None]
+    # Averages that hardly differ cannot be told apart, whatever the kernels then do.
+    if ((residuals - residuals[..., :1]) ** 2).sum(axis=(0, 1)).max() < 0.05 * (residuals[..., 0] ** 2).sum():
+        return replace(fit.errors, size=sizes[0], coarseness=0.0)
+    instruments = [parts[0] for parts in whitened(block, fit.structure, fit.estimate, fit.errors)]
+    basis = orthonormaliser(np.sum([each.T @ each for each in instruments], axis=0))
+    absorbed = basis.T @ basis @ sum(each.T @ residuals[:, axis] for axis, each in enumerate(instruments))
+    left = np.vstack([residuals[:, axis] - each @ absorbed for axis, each in enumerate(instruments)])
+    towards = left[:, -1:] - left[:, :-1]
+    coarseness = np.clip(-(left[:, :-1] * towards).sum(axis=0) / ((towards**2).sum(axis=0) + 1e-300), 0, 1)
+    squares = ((left[:, :-1] + coarseness * towards) ** 2).sum(axis=0)
+    best = int(squares.argmin())
+    if squares[best] * BETTER_AVERAGE > left[:, 0] @ left[:, 0]:
+        return replace(fit.errors, size=sizes[0], coarseness=0.0)
+    return replace(fit.errors, size=sizes[best], coarseness=float(coarseness[best]))
+
+
+def _drifts(block: Block, predicted: Array, errors: Errors) -> bool:
+    observations = block.observations
+    white = block.white_residual(predicted, errors)
+    within = float((observations.centre(white) ** 2).sum())
+    between, frames = float((white**2).sum()) - within, observations.frames
+    spare = len(white) - frames
+    # With fewer than three particles a frame, a common motion cannot be told from their forces.
+    if spare < 2 * frames:
+        return False
+    # Inertial particles may well accelerate together, as a school does, so there drift has to dominate.
+    if observations.order == 2 and between < within:
+        return False
+    return between / frames > within / spare * (1 + DRIFTING * np.sqrt(2 / (frames * white.shape[1])))

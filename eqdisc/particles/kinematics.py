@@ -1,0 +1,92 @@
+"""What positions tell before any force is fitted: their roughness, gaps and velocities."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from eqdisc.arrays import Array
+from eqdisc.particles.paths import Paths, follow
+from eqdisc.particles.tracks import Tracks
+
+# Windows (points, degree) for local polynomials. The first kind suits clean paths, the second noisy ones.
+TIGHT_WINDOWS = ((5, 2), (7, 4), (9, 6), (11, 8))
+WIDE_WINDOWS = ((9, 4), (13, 4), (19, 4), (27, 4), (41, 4), (61, 4))
+# Enough places to rank the windows.
+SAMPLE = 3000
+
+
+def is_diffusive(paths: Paths) -> bool:
+    """Tell whether the paths look Brownian: a step says next to nothing about the steps soon after it."""
+    lags = range(2, 6)
+    at = paths.with_neighbours(0, lags[-1] + 1)
+    if len(at) < 50:
+        return False
+    steps = np.diff(paths.x, axis=0)
+    steps -= steps[at].mean(axis=0)
+    products = np.array([np.einsum("nd,nd->", steps[at], steps[at + lag]) for lag in (0, 1, *lags)])
+    # Localisation noise adds to lag 0 what it takes from lags ±1, so their sum is free of it.
+    return bool(
+        products[2] < 0.1 * (products[0] + 2 * products[1]) and products[2:].mean() < 0.1 * products[0]
+    )
+
+
+def fill_gaps(tracks: Tracks) -> Tracks:
+    """Add a point wherever a particle is briefly missing, so that it still acts on the others."""
+    paths = follow(tracks)
+    before = paths.with_neighbours(0, 1)
+    missing = tracks.frame[paths.point[before + 1]] - tracks.frame[paths.point[before]] - 1
+    if not missing.any() or not _is_continuous(tracks, paths.x[before + 1] - paths.x[before]):
+        return tracks
+    at = np.repeat(before, missing)
+    frame = tracks.frame[paths.point[at]] + 1 + np.arange(len(at)) - np.searchsorted(at, at)
+    size = 2 if is_diffusive(paths) else 6
+    unit = paths.spacing(at)
+    moments = ((tracks.time[frame] - paths.time[at]) / unit)[:, None] ** np.arange(size)
+    weights = paths.weights(at, size, size - 1, moments, unit)
+    filled = tracks.take(np.r_[np.arange(len(tracks)), paths.point[at]])
+    added = slice(len(tracks), None)
+    filled.frame[added], filled.seen[added] = frame, False
+    filled.x[added] += weights @ paths.x - paths.x[at]
+    if filled.v is not None:
+        filled.v[added] = weights @ filled.v[paths.point]
+    return filled.take(np.argsort(filled.frame, kind="stable"))
+
+
+def _is_continuous(tracks: Tracks, steps: Array) -> bool:
+    """Tell whether particles move little between frames, next to the space that each one has."""
+    room = np.linalg.norm(tracks.x.std(axis=0)) / tracks.counts.mean() ** (1 / tracks.dimensions)
+    return bool(np.median(np.linalg.norm(steps, axis=1)) < room)
+
+
+def choose_window(paths: Paths) -> tuple[int, int]:
+    """Return the window whose polynomial best predicts a position that is left out."""
+    best, least = TIGHT_WINDOWS[0], np.inf
+    typical = np.median(paths.stop - paths.start)
+    windows = [window for window in TIGHT_WINDOWS + WIDE_WINDOWS if window[0] <= typical]
+    at = paths.with_neighbours(*[min(5, max(windows, default=best)[0] // 2)] * 2)
+    at = at[:: len(at) // SAMPLE + 1]
+    for window in windows:
+        smoother = paths.derivative(at, *window, order=0)
+        leverage = np.minimum(smoother[np.arange(len(at)), at], 1 - 1e-9)
+        # The root keeps a few wild positions from deciding.
+        error = np.mean(np.sqrt(np.linalg.norm(paths.x[at] - smoother @ paths.x, axis=1) / (1 - leverage)))
+        if error < least:
+            best, least = window, error
+    return best
+
+
+def estimate_motion(tracks: Tracks, window: tuple[int, int]) -> tuple[Tracks, Array]:
+    """Return the tracks with velocities and, if noisy, smoothed positions; and backward velocities."""
+    # The points that fill gaps need velocities too.
+    paths = follow(replace(tracks, seen=np.ones_like(tracks.seen)))
+    places = paths.places
+    x, v, past = tracks.x.copy(), np.empty_like(tracks.x), np.empty_like(tracks.x)
+    # The window that predicts best has as much bias as noise. A fit averages the noise away, but not the bias.
+    size, degree = window[0], window[1] + 2
+    v[paths.point] = paths.derivative(places, size, degree, order=1) @ paths.x
+    if window in WIDE_WINDOWS:
+        x[paths.point] += paths.derivative(places, size, degree, order=0) @ paths.x - paths.x
+    back = np.maximum(places - (window[0] // 4 if window in WIDE_WINDOWS else 1), paths.start)
+    elapsed = np.where(back < places, paths.time - paths.time[back], np.inf)
+    past[paths.point] = (paths.x - paths.x[back]) / elapsed[:, None]
+    return replace(tracks, x=x, v=v), past

@@ -1,0 +1,185 @@
+"""From tracks and the user's settings to a learned law."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from eqdisc import progress
+from eqdisc.errors import InputError
+from eqdisc.particles.blocks import Block, Motion
+from eqdisc.particles.censoring import set_aside_censored
+from eqdisc.particles.design import ALIGNMENT, DISTANCE, Structure
+from eqdisc.particles.distances import Distances, survey
+from eqdisc.particles.fitting import Fit
+from eqdisc.particles.forces import build_force
+from eqdisc.particles.kinematics import choose_window, estimate_motion, fill_gaps, is_diffusive
+from eqdisc.particles.law import Law, Roster
+from eqdisc.particles.noise import exposure
+from eqdisc.particles.observations import missing_derivatives
+from eqdisc.particles.paths import follow
+from eqdisc.particles.selection import Choice, Options, choose, complete, first_grid
+from eqdisc.particles.settings import Settings
+from eqdisc.particles.tracks import Tracks
+
+# Kernels go as the square of the types, and the cost of the evidence as the cube of their nodes.
+MAX_TYPES = 6
+# Each learned strength or mass is a column for every observation.
+MAX_LEARNED_IDS = 500
+# About half an hour a pass.
+MAX_PAIRS = 2e10
+
+
+def learn(read: Tracks, settings: Settings) -> tuple[Law, Motion]:
+    """Return the law, and the tracks as it saw them."""
+    tracks, distances = _prepare(read, settings)
+    with progress.step("Choosing the model"):
+        choice = _choose_order(tracks, distances, settings)
+    fit = complete(choice)
+    last = np.zeros(len(tracks.ids), dtype=np.intp)
+    last[tracks.particle] = np.arange(len(tracks))
+    law = Law(
+        structure=fit.structure,
+        posterior=fit.posterior,
+        origin=fit.origin,
+        noise=_noise_levels(choice.pilot, fit),
+        roster=Roster(
+            tracks.ids, tracks.types, tracks.species[last], tracks.mass[last], tracks.strength[last]
+        ),
+        distances=distances,
+        dimensions=tracks.dimensions,
+        box=tracks.box,
+        divisor=settings.divisor,
+        mean_divisor=float(tracks.divisor.mean()),
+        differenced=choice.pilot.differenced,
+        notes=tracks.notes,
+    )
+    return law, choice.motion
+
+
+def _prepare(tracks: Tracks, settings: Settings) -> tuple[Tracks, Distances]:
+    """Check the limits, fill gaps, set each run's N and count the distances."""
+    _check(tracks, settings)
+    filled = fill_gaps(tracks)
+    if tracks.a is None and (tracks.v is None or settings.order != 1):
+        filled = set_aside_censored(filled, settings.cutoff)
+    if len(filled) > len(tracks):
+        note = f"{len(filled) - len(tracks):,} brief gaps are filled, so those particles still act."
+        filled = replace(filled, notes=(*filled.notes, note))
+    if settings.divisor is None:
+        divisor = (np.bincount(filled.run, filled.counts) / np.bincount(filled.run))[filled.run]
+    else:
+        divisor = np.full(len(filled.time), settings.divisor)
+    with progress.step("Measuring distances"):
+        return replace(filled, divisor=divisor), survey(filled, settings.cutoff)
+
+
+def _check(tracks: Tracks, settings: Settings) -> None:
+    if len(tracks.types) > MAX_TYPES:
+        raise InputError(
+            f"The tracks have {len(tracks.types)} types, and each pair of types gets a kernel. The limit is "
+            f"{MAX_TYPES}. Merge some, or drop the column of types."
+        )
+    if (settings.learn_masses or bool(settings.learn_strengths)) and len(tracks.ids) > MAX_LEARNED_IDS:
+        raise InputError(
+            f"The tracks have {len(tracks.ids):,} ids, and masses or strengths are learned for at most "
+            f"{MAX_LEARNED_IDS}. Group the particles by a column 'type' instead."
+        )
+    pairs = float((tracks.counts.astype(float) ** 2).sum() / 2)
+    if settings.cutoff is None and pairs > MAX_PAIRS:
+        raise InputError(
+            f"The tracks hold {pairs:.1e} pairs, and the limit is {MAX_PAIRS:.0e}. Give a cutoff, beyond "
+            "which particles do not interact."
+        )
+    if settings.cutoff and tracks.box is not None and settings.cutoff > tracks.box.min() / 2 * (1 + 1e-9):
+        raise InputError(
+            f"The cutoff of {settings.cutoff:g} is more than half of the box's side, {tracks.box.min():g}. "
+            "Only the nearest image of a particle acts, so lower the cutoff or leave it out."
+        )
+
+
+def _choose_order(tracks: Tracks, distances: Distances, settings: Settings) -> Choice:
+    if settings.order:
+        return _at_order(settings.order, tracks, distances, settings)
+    terms = build_force(settings.forces, tracks.dimensions, 2).terms
+    if (
+        tracks.a is not None
+        or settings.alignment
+        or any(term.linear and term.uses_velocity for term in terms)
+    ):
+        return _at_order(2, tracks, distances, settings)
+    paths = follow(tracks)
+    too_short = not len(paths.with_neighbours(0, missing_derivatives(tracks, 2)))
+    if too_short or (tracks.v is None and is_diffusive(paths)):
+        return _at_order(1, tracks, distances, settings)
+    first = _at_order(1, tracks, distances, settings)
+    if not _follows_the_forces(first):
+        return _at_order(2, tracks, distances, settings)
+    # The derivative of a first-order law is a kind of alignment, so that must not count for second order.
+    second = _at_order(2, tracks, distances, replace(settings, alignment=False))
+    return (
+        first
+        if _next_frame_density(first) >= _next_frame_density(second)
+        else _at_order(2, tracks, distances, settings)
+    )
+
+
+def _follows_the_forces(choice: Choice) -> bool:
+    """Tell whether a first-order fit explains most of the velocities, measurement errors aside."""
+    block, fit = choice.pilot, choice.fit
+    predicted = block.linearise(fit.structure, fit.estimate).predicted
+    variances = {name: value for name, value in fit.errors.variances.items() if name != "measurement"}
+    sd = fit.posterior.sigma * block.whitener(predicted, replace(fit.errors, variances=variances)).sd
+    return bool(np.mean(sd**2) < np.mean(predicted**2))
+
+
+def _at_order(order: int, tracks: Tracks, distances: Distances, settings: Settings) -> Choice:
+    if order == 1 and settings.alignment:
+        raise InputError("Alignment acts on velocity differences, so it needs order=2.")
+    choose_force = settings.choose_force and order == 2
+    given = ("self-propelled",) * choose_force + settings.forces
+    kinds = (DISTANCE, ALIGNMENT) if settings.alignment else (DISTANCE,)
+    types, learned = len(tracks.types), (bool(settings.learn_strengths), settings.learn_masses)
+    grid = first_grid(distances, len(tracks), len(kinds) * types**2)
+    structure = Structure(
+        order, build_force(given, tracks.dimensions, order), kinds, types, settings.cutoff, grid, *learned
+    )
+    options = Options(
+        choose_force,
+        settings.alignment is None and order == 2,
+        settings.learn_strengths is None,
+    )
+    return choose(_motion(tracks, order), structure, options, distances)
+
+
+def _motion(tracks: Tracks, order: int) -> Motion:
+    if order == 1 or tracks.v is not None:
+        return Motion(tracks, tracks, tracks)
+    estimated, past = estimate_motion(tracks, choose_window(follow(tracks)))
+    # Accelerations that are given belong to the positions as they are given.
+    estimated = estimated if tracks.a is None else estimated.moved(tracks.x)
+    return Motion(tracks, estimated, replace(estimated, v=past))
+
+
+def _next_frame_density(choice: Choice) -> float:
+    """Return the mean log density of the newest measurement in a row, which both orders predict."""
+    block, fit = choice.pilot, choice.fit
+    predicted = block.linearise(fit.structure, fit.estimate).predicted
+    difference = block.observations.difference
+    return float(np.log(difference.data[difference.indptr[1:] - 1]).mean()) - block.log_sd(
+        predicted, fit.errors
+    )
+
+
+def _noise_levels(block: Block, fit: Fit) -> dict[str, float]:
+    """Return the sd of an observation's error and, for differences, its physical sources."""
+    observations = block.observations
+    predicted = block.linearise(fit.structure, fit.estimate).predicted
+    variances = {name: fit.posterior.sigma**2 * value for name, value in fit.errors.variances.items()}
+    levels = {
+        "sigma": fit.posterior.sigma * float(np.sqrt(np.mean(block.whitener(predicted, fit.errors).sd ** 2)))
+    }
+    if observations.steps:
+        kicks = variances.get("kicks", 0.0)
+        measurement = variances.get("measurement", 0.0) - exposure(observations) * kicks
+        levels |= {"diffusion": kicks / 2, "measurement_sd": max(measurement, 0.0) ** 0.5}
+    return levels

@@ -1,0 +1,252 @@
+"""`InteractionGP`, the estimator that users meet."""
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from threadpoolctl import threadpool_limits
+
+from eqdisc import storage
+from eqdisc.arrays import Array
+from eqdisc.errors import InputError
+from eqdisc.particles import saving
+from eqdisc.particles.blocks import Motion
+from eqdisc.particles.design import ALIGNMENT, DISTANCE
+from eqdisc.particles.distillation import distil
+from eqdisc.particles.dynamics import checked_start
+from eqdisc.particles.forces import as_list, build_force
+from eqdisc.particles.forecast import Forecast, forecast
+from eqdisc.particles.formula import Formula
+from eqdisc.particles.law import Law
+from eqdisc.particles.learning import learn
+from eqdisc.particles.reading import PerParticle, read_tracks
+from eqdisc.particles.scoring import HeldOut, held_out
+from eqdisc.particles.settings import checked_settings, given_values
+from eqdisc.particles.summary import describe
+from eqdisc.symbolic.engine import open_engines
+
+logger = logging.getLogger(__name__)
+Types = Sequence[Any] | None
+
+
+class InteractionGP:
+    """A Gaussian process on the kernel φ by which particles act on each other.
+
+        mᵢ ẍᵢ = F(xᵢ, ẋᵢ, α) + (1/N) Σⱼ sⱼ [φ(rᵢⱼ)(xⱼ − xᵢ) + ψ(rᵢⱼ)(ẋⱼ − ẋᵢ)] + noise
+
+    At first order the left side is mᵢ ẋᵢ. A positive φ attracts. "auto" leaves a choice to the evidence.
+
+    Args:
+        order: 2 for inertial motion, 1 for overdamped.
+        force: "none", "friction", "self-propelled", "field", "trap", a `Wall`, a function
+            `f(x, v, name=start, …)`, or a list of these. "auto" chooses among the first three.
+        box: The period along all axes or along each, with inf for an open axis.
+        cutoff: The distance beyond which particles do not interact.
+        alignment: Whether there is a kernel ψ on velocity differences.
+        masses: A column's name, a value for each id, or "learn". By default all are 1.
+        strengths: The factors sⱼ, given in the same ways, or None for all 1.
+        normalise: False drops the 1/N, and a number fixes N. By default N is a run's mean count.
+        dt: The time that one unit of the time column stands for.
+
+    Attributes:
+        formulas_: The latest formula that was distilled for each kernel, by the kernel's name.
+        held_out_: The result of `held_out`, once that has run.
+    """
+
+    def __init__(
+        self,
+        order: int | str = "auto",
+        force: Any = "auto",
+        box: Any = None,
+        cutoff: float | None = None,
+        *,
+        alignment: bool | str = "auto",
+        masses: PerParticle = None,
+        strengths: PerParticle = "auto",
+        normalise: bool | float = True,
+        dt: float | None = None,
+    ) -> None:
+        self.order, self.force, self.box, self.cutoff = order, force, box, cutoff
+        self.alignment, self.masses, self.strengths = alignment, masses, strengths
+        self.normalise, self.dt = normalise, dt
+        self._keep(None, None)
+
+    def _keep(self, law: Law | None, motion: Motion | None) -> None:
+        self._law, self._motion = law, motion
+        self.formulas_: dict[str, Formula] = {}
+        self.held_out_: HeldOut | None = None
+
+    def fit(self, tracks: Any) -> Self:
+        """Learn from a path, or a long table: [run,] t, id, [type,] x, [y, z,] [vx, …,] [ax, …]."""
+        settings = checked_settings(self)
+        masses, strengths = given_values(self.masses), given_values(self.strengths)
+        read = read_tracks(tracks, box=self.box, dt=self.dt, masses=masses, strengths=strengths)
+        # The matrices are small, so more threads only wait for each other.
+        with threadpool_limits(1, "blas"):
+            self._keep(*learn(read, settings))
+        for note in self.law_.notes:
+            logger.info(note)
+        return self
+
+    @property
+    def law_(self) -> Law:
+        """All that was learned."""
+        if self._law is None:
+            raise InputError("The model is not fitted yet. Call fit(tracks) first.")
+        structure = self._law.structure
+        lacking = [term for term in structure.force.terms if term.function is None]
+        if lacking and (functions := [each for each in as_list(self.force) if callable(each)]):
+            given = build_force(functions, self._law.dimensions, structure.order)
+            self._law = law = replace(
+                self._law, structure=replace(structure, force=structure.force.restored(given))
+            )
+            self.formulas_ = {name: replace(formula, law=law) for name, formula in self.formulas_.items()}
+        return self._law
+
+    @property
+    def motion_(self) -> Motion:
+        """The tracks that the model was fitted to. A saved result does not hold them."""
+        if self._motion is None:
+            raise InputError("The model holds no tracks, as it was loaded or never fitted. Call fit(tracks).")
+        return self._motion
+
+    @property
+    def parameters(self) -> dict[str, float]:
+        """The force's parameters, and the noise: `sigma`, and for differenced tracks its sources."""
+        law = self.law_
+        return dict(
+            zip(law.structure.force.names, law.estimate(law.flat).alpha.tolist(), strict=True)
+        ) | dict(law.noise)
+
+    @property
+    def constants(self) -> pd.DataFrame:
+        """The force's parameters and any learned strengths and masses: name, value, standard_error."""
+        return self.law_.constants(self.law_.flat, self.law_.posterior.step_errors)
+
+    @property
+    def standard_errors(self) -> dict[str, float]:
+        constants = self.constants
+        return dict(zip(constants["name"], constants["standard_error"].tolist(), strict=True))
+
+    @property
+    def particles(self) -> pd.DataFrame:
+        """Each id's type, mass and strength, given or learned, in the order that `simulate` expects."""
+        law = self.law_
+        species, mass, strength = law.traits(law.flat)
+        columns = {"type": [law.roster.types[each] for each in species], "mass": mass, "strength": strength}
+        return pd.DataFrame(columns, index=pd.Index(law.roster.ids, name="id"))
+
+    @property
+    def interacts(self) -> bool:
+        """Whether the data gives evidence of any interaction."""
+        return any(map(self.law_.acts, self.law_.observed_kernels))
+
+    def phi(self, r: ArrayLike, return_std: bool = False, *, types: Types = None) -> Any:
+        """Return φ's posterior mean at r, and on request its sd. `types` is (acted on, acting)."""
+        mean, sd = self.law_.predict(self.law_.kernel_index(DISTANCE, types), r)
+        return (mean, sd) if return_std else mean
+
+    def psi(self, r: ArrayLike, return_std: bool = False, *, types: Types = None) -> Any:
+        """Like `phi`, for the alignment kernel."""
+        mean, sd = self.law_.predict(self.law_.kernel_index(ALIGNMENT, types), r)
+        return (mean, sd) if return_std else mean
+
+    def simulate(
+        self,
+        x0: ArrayLike,
+        v0: ArrayLike | None,
+        t: ArrayLike,
+        *,
+        ids: ArrayLike | None = None,
+        noise: bool = False,
+        seed: int = 0,
+    ) -> tuple[Array, Array]:
+        """Return positions and velocities, each (time, particle, dimension), under the posterior mean.
+
+        Args:
+            x0: The positions at t[0], shape (particles, dimensions). `v0` may be None, for rest.
+            ids: For each row of x0, the observed particle whose type, mass and strength it has.
+            noise: Add the random force that the fit found.
+        """
+        law = self.law_
+        x, v, times = checked_start(x0, v0, t, law.dimensions)
+        diffusion = law.noise.get("diffusion", 0.0) * noise
+        return law.system(*law.draw(None), x, ids).simulate(
+            x, v, times, diffusion, np.random.default_rng(seed)
+        )
+
+    def simulate_ensemble(
+        self,
+        x0: ArrayLike,
+        v0: ArrayLike | None,
+        t: ArrayLike,
+        draws: int = 20,
+        *,
+        ids: ArrayLike | None = None,
+        seed: int = 0,
+    ) -> tuple[Array, Array]:
+        """Simulate under posterior draws. Both arrays are (draw, time, particle, dimension)."""
+        law, rng = self.law_, np.random.default_rng(seed)
+        x, v, times = checked_start(x0, v0, t, law.dimensions)
+        if draws < 1:
+            raise InputError(f"draws is {draws}. It must be at least 1.")
+        runs = np.array([law.system(*law.draw(rng), x, ids).simulate(x, v, times) for _ in range(draws)])
+        return runs[:, 0], runs[:, 1]
+
+    def forecast(self, seed: int = 0) -> Forecast:
+        """Simulate the start of the tracks, for the plots that compare it with what was observed."""
+        return forecast(self.law_, self.motion_, seed)
+
+    def distil(
+        self, engine: str = "auto", *, types: Types = None, kernel: str = "phi", seed: int = 0
+    ) -> Formula:
+        """Return a closed form for φ, or with kernel="psi" for ψ, refitted on the tracks."""
+        return self._distil([self.law_.kernel_index(kernel, types)], engine, seed)[0]
+
+    def distil_all(self, engine: str = "auto", *, seed: int = 0) -> list[Formula]:
+        """Distil every kernel, with one start of the engines."""
+        return self._distil(self.law_.observed_kernels, engine, seed)
+
+    def _distil(self, kernels: list[int], engine: str, seed: int) -> list[Formula]:
+        with open_engines(engine) as engines, threadpool_limits(1, "blas"):
+            formulas = [distil(self.law_, kernel, engines, seed) for kernel in kernels]
+        self.formulas_ |= {self.law_.kernel_name(formula.kernel): formula for formula in formulas}
+        return formulas
+
+    def held_out(self) -> HeldOut:
+        """Refit on the first 70% of the frames, and score forecasts of the rest against no interaction."""
+        if self.held_out_ is None:
+            with threadpool_limits(1, "blas"):
+                self.held_out_ = held_out(self.motion_, self.law_)
+        return self.held_out_
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model and its formulas, without the tracks. `eqdisc.load` opens the file."""
+        state = {
+            "law": saving.law_state(self.law_),
+            "formulas": [saving.formula_state(formula) for formula in self.formulas_.values()],
+            "held_out": self.held_out_ and asdict(self.held_out_),
+        }
+        storage.write(path, "particles", state)
+
+    @classmethod
+    def from_state(cls, state: saving.State) -> Self:
+        law = saving.law_from_state(state["law"])
+        model = cls(
+            law.structure.order, box=law.box, cutoff=law.structure.cutoff, normalise=law.divisor or True
+        )
+        model._keep(law, None)
+        formulas = [saving.formula_from_state(saved, law) for saved in state["formulas"]]
+        model.formulas_ = {law.kernel_name(formula.kernel): formula for formula in formulas}
+        model.held_out_ = state["held_out"] and HeldOut(**state["held_out"])
+        return model
+
+    def __repr__(self) -> str:
+        if self._law is None:
+            return f"InteractionGP(order={self.order!r}, force={self.force!r}), not fitted"
+        return describe(self._law, self.formulas_, self.held_out_)

@@ -1,0 +1,270 @@
+"""Choosing the structure by the evidence, on a first block of frames, and then fitting all of them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.special import chdtri, fdtri
+
+from eqdisc import progress
+from eqdisc.arrays import Array
+from eqdisc.errors import InputError
+from eqdisc.particles.blocks import Block, Motion, pilot, split, summarise
+from eqdisc.particles.design import ALIGNMENT, DISTANCE, Estimate, Structure
+from eqdisc.particles.distances import Distances
+from eqdisc.particles.evidence import maximise
+from eqdisc.particles.fitting import MAX_ROUNDS, Fit, advance, converge, first_fit, is_settled
+from eqdisc.particles.forces import Force, named_term
+from eqdisc.particles.posterior import Posterior, Summary
+from eqdisc.particles.prior import Prior
+from eqdisc.particles.splines import Grid
+
+# A grid starts with this many cells and may double twice, within a budget for all kernels together.
+CELLS, MAX_CELLS, ALL_CELLS = 48, 192, 768
+# The grid is close to even in r up to the distance within which this share of particles has a neighbour.
+CLOSE = 0.01
+# Clusters that collapse give distances over many decades. Only a singular kernel needs a grid on all of them.
+FIRST_RANGE = 200.0
+# A term that the user did not ask for must add this many nats. Chance adds under five, 99 times in 100.
+DECISIVE = 8.0
+# The same in a classical test: the chance of adding a term that is not there.
+CHANCE = 1e-4
+# Strengths are learned unasked for at most this many ids, and only if they halve the squared error.
+FEW_IDS = 32
+
+
+@dataclass(frozen=True)
+class Options:
+    """Which terms are left to the evidence."""
+
+    force: bool
+    alignment: bool
+    strengths: bool
+
+
+def first_grid(distances: Distances, points: int, kernels: int) -> Grid:
+    low, high = distances.edges[[0, -1]].tolist()
+    if high < 1.01 * low:
+        low, high = low / 1.01, high * 1.01
+    offset = max(distances.below(CLOSE * points / 2), high / FIRST_RANGE) - low
+    return Grid(low, high, max(offset, 0.0), min(CELLS, ALL_CELLS // kernels))
+
+
+def allowance(summary: Summary, sigma: float, differenced: bool, share: float = 0.3) -> float:
+    """Return the χ² that the method's own small errors can account for, as those do not average out.
+
+    They stay below a `share` of the noise variance, as they add to it. They also
+    stay below 1% of the signal when observations
+    are differenced, and below 0.01% when only the splines approximate.
+    """
+    signal = float(summary.target @ summary.target) / sigma**2
+    return min(share * summary.count, (1e-2 if differenced else 1e-4) ** 2 * signal)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A structure that was chosen and fitted on the pilot block, and all the frames that are to follow."""
+
+    fit: Fit
+    pilot: Block
+    motion: Motion
+    options: Options
+
+
+def choose(motion: Motion, structure: Structure, options: Options, distances: Distances) -> Choice:
+    """Fit the pilot block, with the optional terms that the evidence supports."""
+    block = pilot(motion, structure.order, distances.pairs)
+    if block.observations.target.size < fewest_observations(structure):
+        block = Block(motion, structure.order)
+        _refuse_too_few(block, structure)
+    grid = structure.grid
+    unit = max(distances.below(min(len(motion.measured), distances.pairs / 2)), grid.low + grid.offset)
+    fit = _right_in_the_large(block, structure, options, unit)
+    fit = converge(block, fit)
+    if options.strengths and fit.structure.learn_strengths and not _strengths_differ(fit):
+        fit = converge(block, first_fit(block, replace(fit.structure, learn_strengths=False), unit))
+    if options.alignment:
+        fit = _settle_alignment(block, fit)
+    while (finer := _finer_grid(fit)) and _glance(block, fit, finer):
+        fit = _restart(block, fit, finer)
+    return Choice(fit, block, motion, options)
+
+
+def _right_in_the_large(block: Block, structure: Structure, options: Options, unit: float) -> Fit:
+    """Make each change that halves the squared error, best first, before errors are taken for noise."""
+    grid, changes = structure.grid, list[dict[str, Any]]()
+    if options.strengths and len(block.motion.measured.ids) <= FEW_IDS:
+        changes.append({"learn_strengths": True})
+    if options.alignment:
+        changes.append({"kinds": (DISTANCE, ALIGNMENT)})
+    if grid.offset > grid.low:
+        changes.append({"grid": replace(grid, offset=0.0, cells=min(2 * grid.cells, _most_cells(structure)))})
+    fit = first_fit(block, structure, unit)
+    while changes:
+        shares = [_glance(block, fit, replace(fit.structure, **change)) for change in changes]
+        if max(shares) < 0.5:
+            break
+        fit = first_fit(block, replace(fit.structure, **changes.pop(int(np.argmax(shares)))), unit)
+    return fit
+
+
+def _most_cells(structure: Structure) -> int:
+    return min(MAX_CELLS, ALL_CELLS // len(structure.kernels))
+
+
+def complete(choice: Choice) -> Fit:
+    """Fit the chosen structure to all the frames, with the errors that the pilot showed."""
+    fit, structure = choice.fit, choice.fit.structure
+
+    def blocks() -> Iterator[Block]:
+        with progress.step("Summing over pairs", total=len(choice.motion.measured)) as count:
+            for block in split(choice.motion, structure):
+                yield block
+                count(len(block.motion.measured))
+
+    for index in range(MAX_ROUNDS if choice.pilot.motion is not choice.motion else 0):
+        fit = advance(
+            choice.pilot, structure, fit.estimate, fit.errors, fit.posterior.priors, not index, blocks()
+        )
+        if is_settled(fit):
+            break
+    return _simplify_force(choice.pilot, fit) if choice.options.force else fit
+
+
+def fewest_observations(structure: Structure) -> int:
+    """One number for each parameter of the force, and four for a kernel and the noise."""
+    return len(structure.force.names) + 4
+
+
+def _refuse_too_few(block: Block, structure: Structure) -> None:
+    found, needed, steps = (
+        block.observations.target.size,
+        fewest_observations(structure),
+        block.observations.steps,
+    )
+    if found >= needed:
+        return
+    columns = "velocities (vx, …)" if structure.order == 1 else "accelerations (ax, …)"
+    advice = (
+        f"Each needs one id in {steps + 1} frames in a row. Check that a particle keeps its id from frame to "
+        f"frame, or add columns of {columns}."
+    )
+    raise InputError(
+        f"There are too few frames: the tracks give {found} numbers to fit, and at least {needed} are "
+        "needed. " + (advice if steps else "Add frames or runs.")
+    )
+
+
+def _carried(fit: Fit, structure: Structure) -> tuple[Estimate, list[Prior]]:
+    """Return the fit's estimate and priors, as a start for another structure."""
+    old, posterior = fit.structure.kernels, fit.posterior
+    values = np.zeros((len(structure.kernels), structure.grid.size))
+    priors = [prior.plain() for prior in posterior.priors[:1]] * len(values)
+    for index, kernel in enumerate(structure.kernels):
+        if kernel in old:
+            priors[index] = posterior.priors[old.index(kernel)]
+            values[index] = fit.structure.grid.evaluate(
+                fit.estimate.values[old.index(kernel)], structure.grid.nodes
+            )
+    alpha = fit.estimate.alpha if structure.force == fit.structure.force else structure.force.start
+    return replace(fit.estimate, values=values, alpha=alpha), priors
+
+
+def _restart(block: Block, fit: Fit, structure: Structure) -> Fit:
+    estimate, priors = _carried(fit, structure)
+    return converge(block, advance(block, structure, estimate, fit.errors, priors, explore=True))
+
+
+def _glance(block: Block, fit: Fit, structure: Structure) -> float:
+    """Return the share of the noise's variance that a larger structure removes, or 0 if chance could."""
+    before = summarise([block], fit.structure, fit.estimate, fit.errors)
+    after = summarise([block], structure, _carried(fit, structure)[0], fit.errors)
+    added, spare = len(after.target) - len(before.target), after.count - len(after.target)
+    if added < 1 or spare < added:
+        return 0.0
+    variance = after.rest / spare
+    gain = (before.rest - after.rest) / variance - allowance(after, variance**0.5, block.differenced)
+    return (
+        1 - variance * (spare + added) / before.rest
+        if gain > added * fdtri(added, spare, 1 - CHANCE)
+        else 0.0
+    )
+
+
+def _settle_alignment(block: Block, fit: Fit) -> Fit:
+    """Return the fit with an alignment kernel if the evidence for one is decisive, and else without."""
+    larger, structure = fit, replace(fit.structure, kinds=(DISTANCE, ALIGNMENT))
+    if fit.structure != structure:
+        if not _glance(block, fit, structure):
+            return fit
+        larger = _restart(block, fit, structure)
+    aligning = [index for index, kernel in enumerate(structure.kernels) if kernel[0] == ALIGNMENT]
+    if support(larger.posterior, aligning, block.differenced) > DECISIVE:
+        return larger
+    return _restart(block, fit, replace(structure, kinds=(DISTANCE,))) if larger is fit else fit
+
+
+def _strengths_differ(fit: Fit) -> bool:
+    ids = len(fit.estimate.strengths)
+    return _chi_square(fit.posterior, list(range(ids)), fit.estimate.strengths - 1) > chdtri(ids, CHANCE)
+
+
+def _chi_square(posterior: Posterior, parameters: list[int], change: Array) -> float:
+    """Return how far a change in some flat parameters goes beyond their uncertainty."""
+    return float((np.linalg.lstsq(posterior.step_root[parameters], change, rcond=None)[0] ** 2).sum())
+
+
+def support(posterior: Posterior, kernels: list[int], differenced: bool) -> float:
+    """Return the log Bayes factor for these kernels against their being zero, less the allowance."""
+    summary, others = posterior.summary, [k for k in range(len(posterior.priors)) if k not in kernels]
+    kept = np.repeat(np.isin(np.arange(len(posterior.priors)), others), summary.grid.size)
+    priors = [posterior.priors[kernel] for kernel in others]
+    without = maximise(replace(summary, design=summary.design[:, kept]), priors, explore=False)
+    return (
+        posterior.log_evidence - without.log_evidence - allowance(summary, posterior.sigma, differenced) / 2
+    )
+
+
+def _finer_grid(fit: Fit) -> Structure | None:
+    """Return a finer grid to try if the data is precise, or a kernel uses much of this one's freedom."""
+    grid, posterior = fit.structure.grid, fit.posterior
+    cells = 2 * grid.cells
+    if cells > _most_cells(fit.structure):
+        return None
+    steep = [prior for prior in posterior.priors if prior.sd(grid.nodes[0]) > 1.5 * prior.sd(grid.nodes[2])]
+    if not posterior.summary.explains_nearly_all(posterior.sigma) and posterior.freedom.max() < grid.size / 2:
+        return None
+    offset = min([grid.offset, *(prior.offset * prior.unit for prior in steep)])
+    return replace(fit.structure, grid=replace(grid, cells=cells, offset=offset))
+
+
+def _simplify_force(block: Block, fit: Fit) -> Fit:
+    """Go from self-propulsion to friction, or to no force, where the data does not object."""
+    posterior, summary = fit.posterior, fit.posterior.summary
+    gamma = fit.structure.learn_strengths * len(fit.estimate.strengths)
+    limit = 2 * DECISIVE + allowance(summary, posterior.sigma, block.differenced)
+    friction = named_term("friction", block.motion.measured.dimensions)
+    for terms, dropped in (((), [gamma, gamma + 1]), ((friction,), [gamma + 1])):
+        values = (fit.origin + posterior.step)[dropped]
+        if _chi_square(posterior, dropped, values) < limit:
+            # Friction is self-propulsion with β = 0 and the other sign of γ.
+            signs = np.where(np.arange(len(fit.origin)) == gamma, -1, 1)
+            target = summary.target + summary.linear[:, dropped] @ fit.origin[dropped]
+            summary = replace(
+                summary, linear=np.delete(summary.linear * signs, dropped, axis=1), target=target
+            )
+            posterior = maximise(summary, posterior.priors, explore=False)
+            structure, origin = (
+                replace(fit.structure, force=Force(terms + fit.structure.force.terms[1:])),
+                np.delete(fit.origin * signs, dropped),
+            )
+            estimate = replace(fit.estimate, values=posterior.values, alpha=structure.force.start)
+            return Fit(
+                structure,
+                structure.with_flat(estimate, origin + posterior.step),
+                fit.errors,
+                posterior,
+                origin,
+            )
+    return fit
