@@ -5,7 +5,7 @@ on its noise. Least squares would then be biased: for Brownian motion it finds n
 columns are first projected on *instruments*, the same columns at the last state that precedes the noise.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -16,6 +16,7 @@ from eqdisc.arrays import Array
 from eqdisc.particles.design import ALIGNMENT, Estimate, Linearisation, Structure, pair_sums
 from eqdisc.particles.noise import Variances, Whitener, outlier_weights, sources
 from eqdisc.particles.observations import missing_derivatives, observe
+from eqdisc.particles.persistence import innovations
 from eqdisc.particles.posterior import Summary
 from eqdisc.particles.tracks import Tracks
 
@@ -23,6 +24,8 @@ from eqdisc.particles.tracks import Tracks
 BLOCK_NUMBERS, FEWEST_FRAMES = 1.2e7, 12
 # The model is chosen on about this many coordinates and pairs, in stretches of at most this many frames.
 PILOT_NUMBERS, PILOT_PAIRS, PILOT_STRETCH = 3.5e4, 2e6, 250
+# A block remembers the pair sums of this many structures: the one being fitted and those tried beside it.
+REMEMBERED = 4
 # Directions of the instruments below this share of the largest are rounding error.
 RANK = 1e-13
 # The noise is never put below this share of the target, where sums of squares run out of digits.
@@ -39,6 +42,7 @@ class Errors:
         drift: Whether each frame has a common motion of its own.
         outliers: Whether observations far beyond the usual error get less weight.
         dispersion: How many observations are worth one independent one.
+        persistence: The correlations along a path that the `variances` of the noise's sources leave.
     """
 
     size: int = 1
@@ -46,6 +50,7 @@ class Errors:
     drift: bool = False
     outliers: bool = False
     dispersion: float = 1.0
+    persistence: tuple[float, ...] = ()
     variances: Variances = field(default_factory=lambda: {"white": 1.0})
 
 
@@ -69,7 +74,7 @@ class Block:
     def __init__(self, motion: Motion, order: int) -> None:
         self.motion, self.observations = motion, observe(motion.measured, order)
         self._averages: dict[int, sparse.csr_array] = {}
-        self._sums: dict[bool, tuple[tuple[object, ...], Array]] = {}
+        self._sums: dict[tuple[object, ...], Array] = {}
 
     @property
     def differenced(self) -> bool:
@@ -79,10 +84,13 @@ class Block:
         tracks = self.motion.causal if causal else self.motion.estimated
         apart = causal and ALIGNMENT in structure.kinds
         learned = structure.learn_strengths and (estimate.strengths.tobytes(), estimate.values.tobytes())
-        key = structure.grid, structure.kinds, learned
-        if apart not in self._sums or self._sums[apart][0] != key:
-            self._sums[apart] = key, pair_sums(tracks, structure, estimate)
-        return Linearisation(tracks, structure, estimate, self._sums[apart][1])
+        key = structure.grid, structure.kinds, learned, apart
+        sums = self._sums.pop(key, None)
+        if sums is None:
+            self._sums = dict(list(self._sums.items())[1 - REMEMBERED :])
+            sums = pair_sums(tracks, structure, estimate)
+        self._sums[key] = sums
+        return Linearisation(tracks, structure, estimate, sums)
 
     def average(self, size: int, coarseness: float = 0.0) -> sparse.csr_array:
         if size not in self._averages:
@@ -98,7 +106,9 @@ class Block:
 
     def whitener(self, predicted: Array, errors: Errors) -> Whitener:
         bands = sources(self.observations, predicted)
-        return Whitener(bands, errors.variances, self.observations.centre if errors.drift else None)
+        centre = self.observations.centre if errors.drift else None
+        filtered = innovations(errors.persistence, self.observations) if errors.persistence else None
+        return Whitener(bands, errors.variances, centre, filtered)
 
     def white_residual(self, predicted: Array, errors: Errors) -> Array:
         white = self.whitener(predicted, errors)(self.residual(predicted, errors))
@@ -107,7 +117,21 @@ class Block:
     def log_sd(self, predicted: Array, errors: Errors) -> float:
         """Return the mean log sd of what is new in each observation. Less is a better description."""
         square = np.mean(self.white_residual(predicted, errors) ** 2)
-        return float(np.log(square + np.finfo(float).tiny)) / 2 + self.whitener(predicted, errors).log_scale
+        return float(np.log(square + np.finfo(float).tiny)) / 2 + float(
+            self.whitener(predicted, errors).log_new_sd.mean()
+        )
+
+
+class Forecasts(Block):
+    """A block whose observations are matched by the state before them alone, as a forecast must be."""
+
+    def __init__(self, block: Block) -> None:
+        motion = block.motion
+        past = motion.causal.moved(motion.measured.x) if block.differenced else motion.estimated
+        super().__init__(Motion(motion.measured, past, past), block.observations.order)
+
+    def average(self, size: int, coarseness: float = 0.0) -> sparse.csr_array:
+        return super().average(1)
 
 
 def split(motion: Motion, structure: Structure) -> Iterator[Block]:
@@ -136,23 +160,23 @@ def pilot(motion: Motion, order: int, pairs: float) -> Block:
     return Block(motion.take(chosen), order)
 
 
-def whitened(
+def instrumented(
     block: Block, structure: Structure, estimate: Estimate, errors: Errors
-) -> Iterator[tuple[Array, ...]]:
-    """Yield the whitened instruments, columns and residual along each axis."""
+) -> Iterator[tuple[Array, Array, Callable[[], Array]]]:
+    """Yield for each axis, all whitened: the instruments, the residual, and a function for the columns."""
     observations, line = block.observations, block.linearise(structure, estimate)
     average, whiten = block.average(errors.size, errors.coarseness), block.whitener(line.predicted, errors)
     residual = whiten(block.residual(line.predicted, errors))
-    weights = outlier_weights(residual) if errors.outliers else 1.0
+    weights = outlier_weights(residual) if errors.outliers else None
+
+    def white(rows: Array) -> Array:
+        return whiten(rows) if weights is None else whiten(rows) * weights
+
     lagged = observations.steps == 2 and structure.uses_velocity
-    earlier = block.linearise(structure, estimate, causal=True).columns() if lagged else None
-    for columns, along in zip(line.columns(), (residual * weights).T, strict=True):
-        instruments = whiten((next(earlier) if earlier else columns)[observations.points])
-        columns = whiten(average @ columns) if observations.steps else instruments
-        if errors.outliers:
-            instruments *= weights
-            columns = columns * weights if observations.steps else instruments
-        yield instruments, columns, along
+    earlier = block.linearise(structure, estimate, causal=True) if lagged else line
+    for axis, along in enumerate((residual if weights is None else residual * weights).T):
+        instruments = white(earlier.columns(axis, observations.points))
+        yield instruments, along, lambda axis=axis: white(average @ line.columns(axis, slice(None)))  # type: ignore[misc]
 
 
 def orthonormaliser(gram: Array) -> Array:
@@ -173,18 +197,17 @@ def summarise(
     for block in blocks:
         if not len(block.observations.at):
             continue
-        for instruments, columns, residual in whitened(block, structure, estimate, errors):
+        for instruments, residual, columns in instrumented(block, structure, estimate, errors):
             own = instruments.T @ instruments
-            gram, cross = gram + own, cross + (own if columns is instruments else instruments.T @ columns)
+            gram, cross = gram + own, cross + (instruments.T @ columns() if block.differenced else own)
             moment, square = moment + instruments.T @ residual, square + float(residual @ residual)
             count += len(residual) - errors.drift * block.observations.frames
     basis = orthonormaliser(gram)
-    columns, residual, grid = basis @ cross, basis @ moment, structure.grid
-    design = (columns[:, : estimate.values.size].reshape(-1, grid.size) @ grid.interpolation).reshape(
-        len(columns), estimate.values.size
-    )
+    projected, residual, grid = basis @ cross, basis @ moment, structure.grid
+    splines, linear = np.split(projected, [estimate.values.size], axis=1)
+    design = (splines.reshape(-1, grid.size) @ grid.interpolation).reshape(splines.shape)
     target = residual + design @ estimate.values.ravel()
-    linear = columns[:, estimate.values.size :] * (structure.adjustable(estimate) if pinned else 1)
+    linear = linear * (structure.adjustable(estimate) if pinned else 1)
     floor = PRECISION**2 * (
         square + float(target @ target) + float(((linear @ structure.flat(estimate)) ** 2).sum())
     )

@@ -1,7 +1,7 @@
 """The right-hand side of the equation of motion at every point, linear in all that is learned."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 
 import numpy as np
@@ -140,14 +140,17 @@ class Linearisation:
         self._mobility = (estimate.mobilities[tracks.particle] / tracks.mass)[:, None]
         self.predicted = self._force * self._mobility
 
-    def columns(self) -> Iterator[Array]:
-        """Yield the derivatives along each axis, of shape (points, columns)."""
-        tracks, structure = self._tracks, self._structure
-        by_alpha = structure.force.jacobian(tracks.x, self._v, self._estimate.alpha)
-        for axis, sums in enumerate(self._sums):
-            columns = np.hstack([sums, by_alpha[:, axis]])
-            columns *= self._mobility
-            if structure.learn_masses:
-                own = tracks.particle[:, None] == np.arange(len(tracks.ids))
-                columns = np.hstack([columns, own * (self._force[:, axis] / tracks.mass)[:, None]])
-            yield columns
+    @cached_property
+    def _by_alpha(self) -> Array:
+        return self._structure.force.jacobian(self._tracks.x, self._v, self._estimate.alpha)
+
+    def columns(self, axis: int, points: Array | slice) -> Array:
+        """Return the derivatives along one axis at some points, shape (points, columns)."""
+        tracks = self._tracks
+        columns = np.hstack([self._sums[axis, points], self._by_alpha[points, axis]])
+        if (self._mobility != 1).any():
+            columns *= self._mobility[points]
+        if self._structure.learn_masses:
+            own = tracks.particle[points, None] == np.arange(len(tracks.ids))
+            columns = np.hstack([columns, own * (self._force[:, axis] / tracks.mass)[points, None]])
+        return columns

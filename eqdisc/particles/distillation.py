@@ -3,8 +3,9 @@
 The summary holds the tracks' whole likelihood for any function of r, so a refit needs no pass over pairs.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -15,7 +16,7 @@ from eqdisc.particles.formula import Form, Formula
 from eqdisc.particles.law import Law
 from eqdisc.particles.posterior import Posterior, condition
 from eqdisc.particles.selection import allowance
-from eqdisc.symbolic.algebra import form, tidy
+from eqdisc.symbolic.algebra import form, gather, tidy
 from eqdisc.symbolic.domain import is_safe
 from eqdisc.symbolic.engine import Candidate, Engine, SearchTarget, search
 from eqdisc.symbolic.evaluation import evaluate, jacobian
@@ -35,7 +36,7 @@ REFITTED = 12
 CUTOFF_COST = 8.0
 # The splines ring for this many nodes on each side of a jump, so those are left free.
 RINGING = 3
-# A formula this short cannot gain enough from a cutoff to be worth a second search.
+# A formula this short and close leaves too little to gain from another search.
 SHORT = 30.0
 POINTS = 120
 # Two spellings of one curve end their refits this close, in nats.
@@ -93,13 +94,15 @@ def distil(law: Law, kernel: int, engines: Sequence[Engine], seed: int) -> Formu
     found = []
     if law.acts(kernel):
         r = _search_points(law, kernel)
-        mean, sd = exact.predict(kernel, r)[0], posterior.predict(kernel, r)[1]
+        predict = partial(exact.predict, kernel)
+        mean, sd = predict(r)[0], posterior.predict(kernel, r)[1]
         freedom = max(float(posterior.freedom[kernel]), 3.0)
         target = SearchTarget(("r",), r[:, None], mean, sd, evidence=freedom, seed=seed)
         with progress.step("Searching for formulas"):
-            found = _refitted(search(engines, target), likelihood)
-            if not found or found[0].cost - likelihood.loss(exact.values[kernel]) > SHORT:
-                found += _with_cutoff(engines, target, likelihood, exact, kernel)
+            for attempt in (_search_kernel, _search_force, partial(_search_within_cutoff, predict=predict)):
+                found += attempt(engines, target, likelihood)
+                if any(each.cost < likelihood.loss(exact.values[kernel]) + SHORT for each in found):
+                    break
     found = found or [_Refitted(refit([Number(0.0)], likelihood), "none", None)]
     return _formula(law, posterior, kernel, sorted(found, key=lambda each: each.cost))
 
@@ -160,8 +163,28 @@ def _as_powers(tree: Expression) -> Expression | None:
     )
 
 
-def _with_cutoff(
-    engines: Sequence[Engine], target: SearchTarget, likelihood: _Likelihood, exact: Posterior, kernel: int
+def _search_kernel(
+    engines: Sequence[Engine], target: SearchTarget, likelihood: _Likelihood
+) -> list[_Refitted]:
+    return _refitted(search(engines, target), likelihood)
+
+
+def _search_force(
+    engines: Sequence[Engine], target: SearchTarget, likelihood: _Likelihood
+) -> list[_Refitted]:
+    """Search for r φ(r), the size of the force, in which many laws are shorter."""
+    r = target.points[:, 0]
+    forces = search(engines, replace(target, values=r * target.values, sd=r * target.sd))
+    return _refitted(
+        [replace(each, expression=gather(each.expression) / Variable("r")) for each in forces], likelihood
+    )
+
+
+def _search_within_cutoff(
+    engines: Sequence[Engine],
+    target: SearchTarget,
+    likelihood: _Likelihood,
+    predict: Callable[[Array], tuple[Array, Array]],
 ) -> list[_Refitted]:
     """Search only where the kernel is clearly not zero, then find where the best formula stops holding."""
     r = target.points[:, 0]
@@ -174,7 +197,7 @@ def _with_cutoff(
     if not candidates:
         return []
     fine = np.linspace(0.8 * reach, min(2 * reach, r[-1]), 1000)
-    mean, sd = exact.predict(kernel, fine)
+    mean, sd = predict(fine)
     gains = (mean**2 - (evaluate(candidates[0].expression, {"r": fine}) - mean) ** 2) / sd**2
     cutoff = float(f"{fine[np.cumsum(np.nan_to_num(gains, nan=-np.inf)).argmax()]:.3g}")
     return _refitted(candidates, likelihood.cut_at(cutoff)) + _refitted(candidates[:3], likelihood)

@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from eqdisc.arrays import Array
-from eqdisc.particles.blocks import Block, Errors, orthonormaliser, summarise, whitened
+from eqdisc.particles.blocks import Block, Errors, instrumented, orthonormaliser, summarise
 from eqdisc.particles.design import Estimate, Structure
+from eqdisc.particles.dispersion import widen
 from eqdisc.particles.evidence import maximise
 from eqdisc.particles.noise import fit_variances, outlier_weights, sources
+from eqdisc.particles.persistence import fit_persistence
 from eqdisc.particles.posterior import Posterior
 from eqdisc.particles.prior import Prior
 
@@ -23,8 +25,6 @@ SMALL_STEP = 0.3
 BETTER_AVERAGE = 1.3
 # Drift is a common motion in each frame that exceeds chance by this many standard errors.
 DRIFTING = 5.0
-# The posterior is widened when this many stretches of time disagree by this many standard errors too much.
-STRETCHES, OVERDISPERSED = 24, 4.0
 
 
 @dataclass(frozen=True)
@@ -110,56 +110,22 @@ def is_settled(fit: Fit) -> bool:
     )
 
 
-def converge(block: Block, fit: Fit) -> Fit:
+def converge(block: Block, fit: Fit, rounds: int = MAX_ROUNDS) -> Fit:
     """Improve a fit to one block, whose pairs stay in memory."""
     structure, log_sd = fit.structure, np.inf
-    for index in range(MAX_ROUNDS):
+    for index in range(rounds):
         predicted = block.linearise(structure, fit.estimate).predicted
         errors = _reassess(block, fit, predicted)
         previous, log_sd = log_sd, block.log_sd(predicted, errors)
-        plain = [len(each.variances) == 1 and not each.outliers for each in (errors, fit.errors)]
+        plain = [
+            len(each.variances) == 1 and not (each.outliers or each.persistence)
+            for each in (errors, fit.errors)
+        ]
         if ((all(plain) and not block.observations.steps) or log_sd > previous - SETTLED) and is_settled(fit):
             break
         fit = advance(block, structure, fit.estimate, errors, fit.posterior.priors, index == 2)
-    dispersion = _dispersion(block, fit)
-    if dispersion == fit.errors.dispersion:
-        return fit
-    summary = fit.posterior.summary.thinned(dispersion / fit.errors.dispersion)
-    posterior = maximise(summary, fit.posterior.priors, explore=True)
+    posterior, dispersion = widen(block, structure, fit.estimate, fit.errors, fit.posterior)
     return replace(fit, errors=replace(fit.errors, dispersion=dispersion), posterior=posterior)
-
-
-def stretches(block: Block) -> Array:
-    """Return the stretch of time that each observation is in."""
-    frame = np.unique(block.motion.measured.frame[block.observations.points], return_inverse=True)[1]
-    return frame * STRETCHES // (frame.max() + 1)
-
-
-def _dispersion(block: Block, fit: Fit) -> float:
-    """Compare how far stretches of time pull the kernels with how far independent errors would.
-
-    This is the sandwich variance over the model's. Errors that are correlated in time or between neighbours,
-    or larger where the kernels are informed, all raise it.
-    """
-    posterior, stretch = fit.posterior, stretches(block)
-    if not posterior.priors:
-        return 1.0
-    nodes = (posterior.factor @ posterior.white_root).reshape(
-        -1, fit.structure.grid.size, len(posterior.factor)
-    )
-    spread = (fit.structure.grid.interpolation @ nodes).reshape(posterior.factor.shape)
-    pulls, gram = np.zeros((STRETCHES, len(spread))), np.zeros_like(spread)
-    for instruments, _, residual in whitened(block, fit.structure, fit.estimate, fit.errors):
-        splines = instruments[:, : len(spread)]
-        pulls += ((stretch == np.arange(STRETCHES)[:, None]) * residual) @ splines
-        gram += splines.T @ splines
-    expected = posterior.sigma**2 * spread.T @ gram @ spread
-    if not expected.any():
-        return 1.0
-    ratio = float(((pulls @ spread) ** 2).sum() / np.trace(expected))
-    chance = np.sqrt(2 * (expected**2).sum() / len(np.unique(stretch))) / np.trace(expected)
-    most = posterior.summary.count * fit.errors.dispersion / (2 * len(posterior.summary.target))
-    return max(min(ratio, most), 1.0) if ratio > 1 + OVERDISPERSED * chance else 1.0
 
 
 def _reassess(block: Block, fit: Fit, predicted: Array) -> Errors:
@@ -168,14 +134,23 @@ def _reassess(block: Block, fit: Fit, predicted: Array) -> Errors:
     if observations.steps:
         errors = _choose_average(block, fit, predicted)
         errors = replace(errors, drift=_drifts(block, predicted, replace(errors, drift=False)))
-    residual = block.residual(predicted, errors)
+    return _describe_noise(block, predicted, errors)
+
+
+def _describe_noise(block: Block, predicted: Array, errors: Errors) -> Errors:
+    """Return the errors with the variances, persistence and outliers that these predictions leave."""
+    observations, residual = block.observations, block.residual(predicted, errors)
     residual = observations.centre(residual) if errors.drift else residual
     if errors.outliers:
         residual = residual * outlier_weights(residual / block.whitener(predicted, errors).sd)
     # Errors in proportion to the force need a force that is known well.
     known = (predicted[observations.points] ** 2).sum() > 3 * (residual**2).sum()
     variances = fit_variances(sources(observations, predicted if known else None), residual)
-    errors = replace(errors, variances=variances, outliers=False)
+    errors = replace(errors, variances=variances, outliers=False, persistence=())
+    # What a precise fit leaves is the method's own smooth error, which the filter would only magnify.
+    if not known:
+        white = block.white_residual(predicted, replace(errors, outliers=True))
+        errors = replace(errors, persistence=fit_persistence(white, observations))
     return replace(errors, outliers=bool(outlier_weights(block.white_residual(predicted, errors)).min() < 1))
 
 
@@ -190,7 +165,7 @@ def _choose_average(block: Block, fit: Fit, predicted: Array) -> Errors:
     # Averages that hardly differ cannot be told apart, whatever the kernels then do.
     if ((residuals - residuals[..., :1]) ** 2).sum(axis=(0, 1)).max() < 0.05 * (residuals[..., 0] ** 2).sum():
         return replace(fit.errors, size=sizes[0], coarseness=0.0)
-    instruments = [parts[0] for parts in whitened(block, fit.structure, fit.estimate, fit.errors)]
+    instruments = [parts[0] for parts in instrumented(block, fit.structure, fit.estimate, fit.errors)]
     basis = orthonormaliser(np.sum([each.T @ each for each in instruments], axis=0))
     absorbed = basis.T @ basis @ sum(each.T @ residuals[:, axis] for axis, each in enumerate(instruments))
     left = np.vstack([residuals[:, axis] - each @ absorbed for axis, each in enumerate(instruments)])

@@ -4,7 +4,7 @@ import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -60,13 +60,21 @@ class Wall:
             low, high = np.sort(self.outline, axis=0)
             push = np.exp(-np.maximum([x - low, high - x], 0) / abs(wall_range))
             return wall_strength * (push[0] - push[1])
-        away = np.full_like(x, np.inf)
-        for corner, side in zip(self.outline, np.roll(self.outline, -1, axis=0) - self.outline, strict=True):
-            along = np.clip((x - corner) @ side / (side @ side or 1), 0, 1)
-            offset = x - corner - along[:, None] * side
-            away = np.where(((offset**2).sum(axis=1) < (away**2).sum(axis=1))[:, None], offset, away)
+        away = _from_outline(self.outline.tobytes(), x.tobytes())
         distance = np.linalg.norm(away, axis=1, keepdims=True)
         return wall_strength * np.exp(-distance / abs(wall_range)) * away / np.where(distance, distance, 1)
+
+
+@lru_cache(maxsize=2)
+def _from_outline(outline: bytes, positions: bytes) -> Array:
+    """Return the vector from a polygon's nearest point to each position. A fit asks many times."""
+    corners, x = (np.frombuffer(each).reshape(-1, 2) for each in (outline, positions))
+    away = np.full_like(x, np.inf)
+    for corner, side in zip(corners, np.roll(corners, -1, axis=0) - corners, strict=True):
+        along = np.clip((x - corner) @ side / (side @ side or 1), 0, 1)
+        offset = x - corner - along[:, None] * side
+        away = np.where(((offset**2).sum(axis=1) < (away**2).sum(axis=1))[:, None], offset, away)
+    return away
 
 
 def _friction(x: Array, v: Array, gamma: float) -> Array:
@@ -159,9 +167,14 @@ class Force:
 
     def jacobian(self, x: Array, v: Array, alpha: Array) -> Array:
         """Return ∂F/∂α by central differences, shape (points, dimensions, parameters)."""
-        columns = np.empty((*x.shape, len(alpha)))
-        for index, shift in enumerate(np.diag(1e-5 * np.where(alpha, np.abs(alpha), 1))):
-            columns[..., index] = (self(x, v, alpha + shift) - self(x, v, alpha - shift)) / (2 * shift[index])
+        columns, first = np.empty((*x.shape, len(alpha))), 0
+        for term in self.terms:
+            alone, own = Force((term,)), alpha[first : first + len(term.start)]
+            for shift in np.diag(1e-5 * np.where(own, np.abs(own), 1)):
+                columns[..., first] = (alone(x, v, own + shift) - alone(x, v, own - shift)) / (
+                    2 * shift.max()
+                )
+                first += 1
         if not np.isfinite(columns).all():
             values = dict(zip(self.names, alpha.tolist(), strict=True))
             raise InputError(

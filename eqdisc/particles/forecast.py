@@ -32,7 +32,6 @@ class Forecast:
     t: Array
     observed: Array
     predicted: Array
-    species: Array
     box: Array | None
     noisy: bool
 
@@ -100,7 +99,6 @@ def forecast(law: Law, motion: Motion, seed: int = 0) -> Forecast:
         tracks.time[frames],
         _observed(motion.measured, frames, start),
         np.array(predicted),
-        start.species,
         law.box,
         noisy,
     )

@@ -13,21 +13,30 @@ TIGHT_WINDOWS = ((5, 2), (7, 4), (9, 6), (11, 8))
 WIDE_WINDOWS = ((9, 4), (13, 4), (19, 4), (27, 4), (41, 4), (61, 4))
 # Enough places to rank the windows.
 SAMPLE = 3000
+# Inertia leaves no Brownian part at all. This share allows for the extrapolation that measures it.
+BROWNIAN = 0.1
 
 
 def is_diffusive(paths: Paths) -> bool:
-    """Tell whether the paths look Brownian: a step says next to nothing about the steps soon after it."""
-    lags = range(2, 6)
-    at = paths.with_neighbours(0, lags[-1] + 1)
+    """Tell whether a good part of each step is Brownian: neither a lasting velocity nor an error."""
+    at = paths.with_neighbours(0, 5)
     if len(at) < 50:
         return False
     steps = np.diff(paths.x, axis=0)
     steps -= steps[at].mean(axis=0)
-    products = np.array([np.einsum("nd,nd->", steps[at], steps[at + lag]) for lag in (0, 1, *lags)])
-    # Localisation noise adds to lag 0 what it takes from lags ±1, so their sum is free of it.
-    return bool(
-        products[2] < 0.1 * (products[0] + 2 * products[1]) and products[2:].mean() < 0.1 * products[0]
-    )
+    products = np.array([np.einsum("nd,nd->n", steps[at], steps[at + lag]) for lag in range(5)])
+    # Measurement error adds to lag 0 what it takes from lags ±1, so their sum is free of it. A velocity's
+    # part in that sum is extrapolated from lags 2 and 4.
+    total, brownian = products[0] + 2 * products[1], np.array([1, 2, -5, 0, 2]) @ products
+    return bool(brownian.mean() > max(BROWNIAN * total.mean(), 4 * brownian.std() / len(at) ** 0.5))
+
+
+def are_far_apart(tracks: Tracks) -> bool:
+    """Tell whether a usual step from frame to frame is over half the radius of the whole crowd."""
+    paths = follow(tracks)
+    before = paths.with_neighbours(0, 1)
+    steps = np.linalg.norm(paths.x[before + 1] - paths.x[before], axis=1)
+    return bool(len(steps) and np.median(steps) > np.linalg.norm(tracks.x.std(axis=0)) / 2)
 
 
 def fill_gaps(tracks: Tracks) -> Tracks:
@@ -81,7 +90,7 @@ def estimate_motion(tracks: Tracks, window: tuple[int, int]) -> tuple[Tracks, Ar
     paths = follow(replace(tracks, seen=np.ones_like(tracks.seen)))
     places = paths.places
     x, v, past = tracks.x.copy(), np.empty_like(tracks.x), np.empty_like(tracks.x)
-    # The window that predicts best has as much bias as noise. A fit averages the noise away, but not the bias.
+    # The window that predicts best has as much bias as noise. A fit averages only the noise away.
     size, degree = window[0], window[1] + 2
     v[paths.point] = paths.derivative(places, size, degree, order=1) @ paths.x
     if window in WIDE_WINDOWS:

@@ -12,12 +12,12 @@ from eqdisc.particles.design import ALIGNMENT, DISTANCE, Structure
 from eqdisc.particles.distances import Distances, survey
 from eqdisc.particles.fitting import Fit
 from eqdisc.particles.forces import build_force
-from eqdisc.particles.kinematics import choose_window, estimate_motion, fill_gaps, is_diffusive
+from eqdisc.particles.kinematics import are_far_apart, choose_window, estimate_motion, fill_gaps, is_diffusive
 from eqdisc.particles.law import Law, Roster
 from eqdisc.particles.noise import exposure
 from eqdisc.particles.observations import missing_derivatives
 from eqdisc.particles.paths import follow
-from eqdisc.particles.selection import Choice, Options, choose, complete, first_grid
+from eqdisc.particles.selection import Choice, Options, choose, complete, first_grid, sketch
 from eqdisc.particles.settings import Settings
 from eqdisc.particles.tracks import Tracks
 
@@ -111,21 +111,21 @@ def _choose_order(tracks: Tracks, distances: Distances, settings: Settings) -> C
     too_short = not len(paths.with_neighbours(0, missing_derivatives(tracks, 2)))
     if too_short or (tracks.v is None and is_diffusive(paths)):
         return _at_order(1, tracks, distances, settings)
-    first = _at_order(1, tracks, distances, settings)
-    if not _follows_the_forces(first):
-        return _at_order(2, tracks, distances, settings)
-    # The derivative of a first-order law is a kind of alignment, so that must not count for second order.
-    second = _at_order(2, tracks, distances, replace(settings, alignment=False))
-    return (
-        first
-        if _next_frame_density(first) >= _next_frame_density(second)
-        else _at_order(2, tracks, distances, settings)
-    )
+    if _follows_the_forces(
+        *sketch(_motion(tracks, 1), _structure(1, tracks, distances, settings), distances)
+    ):
+        first = _at_order(1, tracks, distances, settings)
+        if are_far_apart(tracks):
+            return first
+        # The derivative of a first-order law is a kind of alignment, so that must not count for second order.
+        second = _at_order(2, tracks, distances, replace(settings, alignment=False))
+        if _next_frame_density(first.pilot, first.fit) >= _next_frame_density(second.pilot, second.fit):
+            return first
+    return _at_order(2, tracks, distances, settings)
 
 
-def _follows_the_forces(choice: Choice) -> bool:
-    """Tell whether a first-order fit explains most of the velocities, measurement errors aside."""
-    block, fit = choice.pilot, choice.fit
+def _follows_the_forces(block: Block, fit: Fit) -> bool:
+    """Tell whether a fit explains most of the motion, measurement errors aside."""
     predicted = block.linearise(fit.structure, fit.estimate).predicted
     variances = {name: value for name, value in fit.errors.variances.items() if name != "measurement"}
     sd = fit.posterior.sigma * block.whitener(predicted, replace(fit.errors, variances=variances)).sd
@@ -133,22 +133,37 @@ def _follows_the_forces(choice: Choice) -> bool:
 
 
 def _at_order(order: int, tracks: Tracks, distances: Distances, settings: Settings) -> Choice:
-    if order == 1 and settings.alignment:
-        raise InputError("Alignment acts on velocity differences, so it needs order=2.")
-    choose_force = settings.choose_force and order == 2
-    given = ("self-propelled",) * choose_force + settings.forces
-    kinds = (DISTANCE, ALIGNMENT) if settings.alignment else (DISTANCE,)
-    types, learned = len(tracks.types), (bool(settings.learn_strengths), settings.learn_masses)
-    grid = first_grid(distances, len(tracks), len(kinds) * types**2)
-    structure = Structure(
-        order, build_force(given, tracks.dimensions, order), kinds, types, settings.cutoff, grid, *learned
-    )
+    structure, inertial = _structure(order, tracks, distances, settings), order == 2
+    if missing_derivatives(tracks, order) and are_far_apart(tracks):
+        raise InputError(
+            "The frames are too far apart to give derivatives: a usual step is over half the radius of the "
+            "crowd. Check that a particle keeps its id, record more often, or add columns of "
+            + ("accelerations (ax, …)." if inertial else "velocities (vx, …).")
+        )
     options = Options(
-        choose_force,
-        settings.alignment is None and order == 2,
+        inertial and settings.choose_force,
+        inertial and settings.alignment is None,
         settings.learn_strengths is None,
     )
     return choose(_motion(tracks, order), structure, options, distances)
+
+
+def _structure(order: int, tracks: Tracks, distances: Distances, settings: Settings) -> Structure:
+    """Return the structure to start from. A force that is left to the evidence starts as self-propulsion."""
+    if order == 1 and settings.alignment:
+        raise InputError("Alignment acts on velocity differences, so it needs order=2.")
+    forces = ("self-propelled",) * (settings.choose_force and order == 2) + settings.forces
+    kinds, types = (DISTANCE, ALIGNMENT) if settings.alignment else (DISTANCE,), len(tracks.types)
+    return Structure(
+        order=order,
+        force=build_force(forces, tracks.dimensions, order),
+        kinds=kinds,
+        types=types,
+        cutoff=settings.cutoff,
+        grid=first_grid(distances, len(tracks), len(kinds) * types**2),
+        learn_strengths=bool(settings.learn_strengths),
+        learn_masses=settings.learn_masses,
+    )
 
 
 def _motion(tracks: Tracks, order: int) -> Motion:
@@ -160,9 +175,8 @@ def _motion(tracks: Tracks, order: int) -> Motion:
     return Motion(tracks, estimated, replace(estimated, v=past))
 
 
-def _next_frame_density(choice: Choice) -> float:
+def _next_frame_density(block: Block, fit: Fit) -> float:
     """Return the mean log density of the newest measurement in a row, which both orders predict."""
-    block, fit = choice.pilot, choice.fit
     predicted = block.linearise(fit.structure, fit.estimate).predicted
     difference = block.observations.difference
     return float(np.log(difference.data[difference.indptr[1:] - 1]).mean()) - block.log_sd(

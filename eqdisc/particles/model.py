@@ -19,6 +19,7 @@ from eqdisc.particles.blocks import Motion
 from eqdisc.particles.design import ALIGNMENT, DISTANCE
 from eqdisc.particles.distillation import distil
 from eqdisc.particles.dynamics import checked_start
+from eqdisc.particles.export import export
 from eqdisc.particles.forces import as_list, build_force
 from eqdisc.particles.forecast import Forecast, forecast
 from eqdisc.particles.formula import Formula
@@ -224,6 +225,10 @@ class InteractionGP:
             with threadpool_limits(1, "blas"):
                 self.held_out_ = held_out(self.motion_, self.law_)
         return self.held_out_
+
+    def export(self, language: str) -> str:
+        """Return the formulas distilled so far as "python", "c", "fortran" or "latex"."""
+        return export(self.formulas_, language)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model and its formulas, without the tracks. `eqdisc.load` opens the file."""

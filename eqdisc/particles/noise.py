@@ -14,6 +14,7 @@ part of each observation independent of the state that it is regressed on.
 from collections.abc import Callable, Mapping
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import lapack
 from scipy.optimize import minimize
 from scipy.special import chdtri
@@ -69,27 +70,37 @@ def exposure(observations: Observations) -> float:
 
 
 class Whitener:
-    """The inverse Cholesky factor of the errors' covariance, applied after `centre` if there is one."""
+    """Makes errors independent and of equal variance.
+
+    Args:
+        centre: Applied first, to remove each frame's common motion.
+        innovations: Applied last, to remove what persists from earlier rows.
+
+    Attributes:
+        sd: The sd of each row's error, shape (rows, 1). `log_new_sd` is the log sd of its unpredictable part.
+    """
 
     def __init__(
-        self, bands: Mapping[str, Array], variances: Variances, centre: Callable[[Array], Array] | None = None
+        self,
+        bands: Mapping[str, Array],
+        variances: Variances,
+        centre: Callable[[Array], Array] | None = None,
+        innovations: sparse.csr_array | None = None,
     ) -> None:
-        self.centre = centre
+        self._centre, self._innovations = centre, innovations
         covariance: Array = sum((variances[name] * bands[name] for name in variances), start=np.zeros(()))
+        self._factor = lapack.dpbtrf(covariance, lower=1)[0]
         self.sd = np.sqrt(covariance[0, :, None])
-        self.factor = lapack.dpbtrf(covariance, lower=1)[0]
+        self.log_new_sd = np.log(self._factor[0] / (1 if innovations is None else innovations.diagonal()))
 
     def __call__(self, rows: Array) -> Array:
-        if self.centre:
-            rows = self.centre(rows)
-        if len(self.factor) == 1 or not rows.size:
-            return rows / self.factor[0, :, None]
-        return lapack.dtbtrs(self.factor, rows, uplo="L")[0]
-
-    @property
-    def log_scale(self) -> float:
-        """The mean log sd of what is new in each row."""
-        return float(np.log(self.factor[0]).mean())
+        if self._centre:
+            rows = self._centre(rows)
+        if len(self._factor) == 1 or not rows.size:
+            rows = rows / self._factor[0, :, None]
+        else:
+            rows = lapack.dtbtrs(self._factor, rows, uplo="L")[0]
+        return rows if self._innovations is None else self._innovations @ rows
 
 
 def outlier_weights(white: Array) -> Array:
@@ -132,7 +143,7 @@ def _most_likely(
         weights = np.exp(np.r_[0.0, logs]) / sizes
         whitener = Whitener(bands, dict(zip(bands, weights, strict=True)))
         scale = np.mean(whitener(residual) ** 2) + np.finfo(float).tiny ** 0.5
-        loss = 0.5 * np.log(scale) + whitener.log_scale
+        loss = 0.5 * np.log(scale) + whitener.log_new_sd.mean()
         return float(loss), dict(zip(bands, (scale * weights).tolist(), strict=True))
 
     logs = np.zeros(len(bands) - 1)

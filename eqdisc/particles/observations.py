@@ -52,6 +52,12 @@ class Observations:
         return (np.diff(self.paths.start[self.at]) == 0) & (np.diff(self.at) == 1)
 
     @property
+    def age(self) -> Array:
+        """The number of rows in an unbroken line before each row."""
+        rows = np.arange(len(self.at))
+        return rows - np.maximum.accumulate(rows * np.r_[False, ~self.continues])
+
+    @property
     def frames(self) -> int:
         return len(np.unique(self.tracks.frame[self.points]))
 

@@ -133,17 +133,15 @@ def _times(column: pd.Series) -> Array:
 
 def _vectors(table: pd.DataFrame, notes: list[str]) -> dict[str, Array]:
     """Return the positions and any velocities and accelerations, by the prefix of their columns."""
-    _required(table, ("x",), "positions")
-    numbers = {}
-    for name in (prefix + axis for prefix in ("", "v", "a") for axis in AXES):
-        if (column := _first_match(table, (name,))) and not np.isnan(
-            values := as_numbers(table[column])
-        ).all():
+    numbers = {"x": as_numbers(table[_required(table, ("x",), "positions")])}
+    for name in [prefix + axis for prefix in ("", "v", "a") for axis in AXES][1:]:
+        column = _first_match(table, (name,))
+        if column and not np.isnan(values := as_numbers(table[column])).all():
             numbers[name] = values
-    axes = [axis for axis in AXES if axis in numbers] or ["x"]
+    axes = [axis for axis in AXES if axis in numbers]
     while len(axes) > 1 and np.nanmin(numbers[axes[-1]]) == np.nanmax(numbers[axes[-1]]):
         notes.append(f"{axes.pop()} never changes, so it is left out.")
-    vectors = {"": np.full((len(table), 1), np.nan)}
+    vectors = {}
     for prefix in ("", "v", "a"):
         absent = [prefix + axis for axis in axes if prefix + axis not in numbers]
         if not absent:

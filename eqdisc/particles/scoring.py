@@ -6,14 +6,16 @@ import numpy as np
 
 from eqdisc.arrays import Array
 from eqdisc.errors import InputError
-from eqdisc.particles.blocks import Block, Motion, pilot
+from eqdisc.particles.blocks import Block, Forecasts, Motion, pilot
 from eqdisc.particles.design import Structure
-from eqdisc.particles.fitting import converge, first_fit, stretches
+from eqdisc.particles.dispersion import stretches
+from eqdisc.particles.fitting import converge, first_fit
 from eqdisc.particles.law import Law
-from eqdisc.particles.noise import fit_variances, sources
 from eqdisc.particles.selection import fewest_observations
 
 TRAINING_SHARE = 0.7
+# Errors are scored by a Student-t with these degrees of freedom, so that a few tracking faults do not decide.
+FREEDOM = 5
 
 
 @dataclass(frozen=True)
@@ -62,19 +64,21 @@ def held_out(motion: Motion, law: Law) -> HeldOut:
 
 def _log_densities(train: Block, test: Block, structure: Structure, unit: float) -> Array:
     """Return each test row's log density for each number, from nothing but the state before it."""
+    train, test = Forecasts(train), Forecasts(test)
     fit = converge(train, first_fit(train, structure, unit))
-    forecasts = []
-    for block in (train, test):
-        measured = block.motion.measured
-        past = (
-            replace(block.motion.causal, x=measured.x) if block.observations.steps else block.motion.estimated
+    forecasts = [block.linearise(structure, fit.estimate).predicted for block in (train, test)]
+    errors = replace(fit.errors, outliers=False)
+    dimensions = train.motion.measured.dimensions
+    known, new = (
+        (block.white_residual(each, errors) ** 2).sum(axis=1)
+        for block, each in zip((train, test), forecasts, strict=True)
+    )
+    # The squared scale of the Student-t, by expectation–maximisation.
+    scale = known.mean() / dimensions + np.finfo(float).tiny
+    for _ in range(30):
+        scale = (
+            np.mean(known * (FREEDOM + dimensions) / (FREEDOM + known / scale)) / dimensions
+            + np.finfo(float).tiny
         )
-        forecasts.append(
-            Block(Motion(measured, past, past), structure.order).linearise(structure, fit.estimate).predicted
-        )
-    errors = replace(fit.errors, size=1, coarseness=0.0, outliers=False)
-    residual = train.residual(forecasts[0], errors)
-    residual = train.observations.centre(residual) if errors.drift else residual
-    errors = replace(errors, variances=fit_variances(sources(train.observations), residual))
-    square = (test.white_residual(forecasts[1], errors) ** 2).mean(axis=1)
-    return -square / 2 - np.log(test.whitener(forecasts[1], errors).factor[0])
+    misfit = (FREEDOM / dimensions + 1) * np.log1p(new / (FREEDOM * scale))
+    return -(misfit + np.log(scale)) / 2 - test.whitener(forecasts[1], errors).log_new_sd

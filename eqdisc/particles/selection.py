@@ -16,6 +16,7 @@ from eqdisc.particles.distances import Distances
 from eqdisc.particles.evidence import maximise
 from eqdisc.particles.fitting import MAX_ROUNDS, Fit, advance, converge, first_fit, is_settled
 from eqdisc.particles.forces import Force, named_term
+from eqdisc.particles.noise import outlier_weights
 from eqdisc.particles.posterior import Posterior, Summary
 from eqdisc.particles.prior import Prior
 from eqdisc.particles.splines import Grid
@@ -74,12 +75,7 @@ class Choice:
 
 def choose(motion: Motion, structure: Structure, options: Options, distances: Distances) -> Choice:
     """Fit the pilot block, with the optional terms that the evidence supports."""
-    block = pilot(motion, structure.order, distances.pairs)
-    if block.observations.target.size < fewest_observations(structure):
-        block = Block(motion, structure.order)
-        _refuse_too_few(block, structure)
-    grid = structure.grid
-    unit = max(distances.below(min(len(motion.measured), distances.pairs / 2)), grid.low + grid.offset)
+    block, unit = _pilot(motion, structure, distances)
     fit = _right_in_the_large(block, structure, options, unit)
     fit = converge(block, fit)
     if options.strengths and fit.structure.learn_strengths and not _strengths_differ(fit):
@@ -91,6 +87,21 @@ def choose(motion: Motion, structure: Structure, options: Options, distances: Di
     return Choice(fit, block, motion, options)
 
 
+def sketch(motion: Motion, structure: Structure, distances: Distances) -> tuple[Block, Fit]:
+    """Return the pilot block, and a quick and rough fit to it."""
+    block, unit = _pilot(motion, structure, distances)
+    return block, converge(block, first_fit(block, structure, unit), rounds=1)
+
+
+def _pilot(motion: Motion, structure: Structure, distances: Distances) -> tuple[Block, float]:
+    """Return the pilot block, and a typical distance between neighbours."""
+    block, grid = pilot(motion, structure.order, distances.pairs), structure.grid
+    if block.observations.target.size < fewest_observations(structure):
+        block = Block(motion, structure.order)
+        _refuse_too_few(block, structure)
+    return block, max(distances.below(min(len(motion.measured), distances.pairs / 2)), grid.low + grid.offset)
+
+
 def _right_in_the_large(block: Block, structure: Structure, options: Options, unit: float) -> Fit:
     """Make each change that halves the squared error, best first, before errors are taken for noise."""
     grid, changes = structure.grid, list[dict[str, Any]]()
@@ -98,9 +109,11 @@ def _right_in_the_large(block: Block, structure: Structure, options: Options, un
         changes.append({"learn_strengths": True})
     if options.alignment:
         changes.append({"kinds": (DISTANCE, ALIGNMENT)})
-    if grid.offset > grid.low:
-        changes.append({"grid": replace(grid, offset=0.0, cells=min(2 * grid.cells, _most_cells(structure)))})
     fit = first_fit(block, structure, unit)
+    # A singularity that the grid misses shows as huge errors at the closest encounters.
+    white = block.white_residual(block.linearise(structure, fit.estimate).predicted, fit.errors)
+    if grid.offset > grid.low and outlier_weights(white).min() < 1:
+        changes.append({"grid": replace(grid, offset=0.0, cells=min(2 * grid.cells, _most_cells(structure)))})
     while changes:
         shares = [_glance(block, fit, replace(fit.structure, **change)) for change in changes]
         if max(shares) < 0.5:
@@ -178,7 +191,12 @@ def _restart(block: Block, fit: Fit, structure: Structure) -> Fit:
 
 def _glance(block: Block, fit: Fit, structure: Structure) -> float:
     """Return the share of the noise's variance that a larger structure removes, or 0 if chance could."""
-    before = summarise([block], fit.structure, fit.estimate, fit.errors)
+    # Without instruments, what no column explains is the same at any estimate.
+    before = (
+        summarise([block], fit.structure, fit.estimate, fit.errors)
+        if block.differenced
+        else fit.posterior.summary
+    )
     after = summarise([block], structure, _carried(fit, structure)[0], fit.errors)
     added, spare = len(after.target) - len(before.target), after.count - len(after.target)
     if added < 1 or spare < added:
@@ -227,13 +245,13 @@ def support(posterior: Posterior, kernels: list[int], differenced: bool) -> floa
 
 
 def _finer_grid(fit: Fit) -> Structure | None:
-    """Return a finer grid to try if the data is precise, or a kernel uses much of this one's freedom."""
+    """Return a finer grid to try if a kernel uses a good part of this one's freedom."""
     grid, posterior = fit.structure.grid, fit.posterior
     cells = 2 * grid.cells
     if cells > _most_cells(fit.structure):
         return None
     steep = [prior for prior in posterior.priors if prior.sd(grid.nodes[0]) > 1.5 * prior.sd(grid.nodes[2])]
-    if not posterior.summary.explains_nearly_all(posterior.sigma) and posterior.freedom.max() < grid.size / 2:
+    if posterior.freedom.max() < grid.size / 5:
         return None
     offset = min([grid.offset, *(prior.offset * prior.unit for prior in steep)])
     return replace(fit.structure, grid=replace(grid, cells=cells, offset=offset))

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 
 from eqdisc.arrays import Array
 
@@ -71,16 +70,6 @@ class Tracks:
         names = ("frame", "particle", "species", "x", "v", "a", "mass", "strength", "seen", "trusted")
         columns = {name: getattr(self, name) for name in names}
         return replace(self, **{name: each[points] for name, each in columns.items() if each is not None})
-
-    def to_frame(self) -> pd.DataFrame:
-        """Return the long table that these tracks can be read from."""
-        columns = {"run": self.run[self.frame], "t": self.time[self.frame]}
-        columns["id"] = np.array(self.ids, dtype=object)[self.particle]
-        columns["type"] = np.array(self.types, dtype=object)[self.species]
-        for prefix, vectors in (("", self.x), ("v", self.v), ("a", self.a)):
-            if vectors is not None:
-                columns |= {prefix + axis: values for axis, values in zip(AXES, vectors.T, strict=False)}
-        return pd.DataFrame(columns)[self.seen]
 
 
 def one_frame(x: Array, divisor: float, box: Array | None) -> Tracks:

@@ -1,0 +1,48 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import eqdisc
+from eqdisc.cli import main
+from tests.particles.made import bump, pair_rate, snapshots
+
+
+@pytest.fixture
+def tracks(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table = snapshots(lambda x, v: pair_rate(x, bump) - 0.5 * v, frames=20, noise=0.003)
+    table.assign(t=table["t"] / 100).to_csv("tracks.csv", index=False)
+    return "tracks.csv"
+
+
+def test_the_command_prints_json_and_writes_a_result_and_a_report(tracks, tmp_path, capsys):
+    assert main(["particles", tracks, "--out", "out", "--engine", "builtin", "--json"]) == 0
+    facts = json.loads(capsys.readouterr().out)
+    assert facts["parameters"]["gamma"] == pytest.approx(0.5, abs=0.002)
+    assert facts["held_out"]["gain"] > 2
+    assert "exp(-r**2)" in facts["kernels"][0]["expression"]
+    assert eqdisc.load("out").formulas_["φ(r)"](1.0) == pytest.approx(-3 / np.e, rel=0.01)
+    page = (tmp_path / "out/report.html").read_text()
+    assert "Held-out score" in page and "image/gif" in page
+    assert main(["export", "out", "--to", "c"]) == 0
+    assert "double phi(double r)" in capsys.readouterr().out
+    assert main(["particles", tracks, "--out", "out"]) == 1
+    assert "already exists" in capsys.readouterr().err
+
+
+def test_bad_tracks_end_in_a_message_and_leave_no_folder(tracks, tmp_path, capsys):
+    assert main(["particles", tracks, "--out", "out", "--order", "1", "--single-force", "friction"]) == 1
+    assert "needs order=2" in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_bare_import_reaches_particles_and_a_fit_needs_no_heavy_library(tracks):
+    script = (
+        f"import sys; sys.path.insert(0, {eqdisc.__path__[0] + '/..'!r}); import eqdisc\n"
+        "eqdisc.particles.InteractionGP().fit('tracks.csv')\n"
+        "sys.exit(bool({'tensorflow', 'sklearn', 'sympy', 'matplotlib', 'ase'} & set(sys.modules)))"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
