@@ -60,13 +60,18 @@ def holds_numbers(column: pd.Series) -> bool:
 def holds_dates(column: pd.Series) -> bool:
     """Whether a column holds dates or times, in any spelling."""
     if column.dtype.kind != "O" or isinstance(column.dtype, pd.CategoricalDtype):
-        return column.dtype.kind == "M"
+        return column.dtype.kind == "M" or is_date_name(column.name)
     text = _sample(column)
     like = text[text.str.contains(_DATE_LIKE) & ~text.str.fullmatch(r"[-\d ]*(,\d{3})*[.,]?\d*(?<!-\d\d)")]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         dates = pd.to_datetime(like.str.upper(), errors="coerce", format="mixed", utc=True)
     return dates.notna().sum() > len(text) / 2
+
+
+def is_date_name(name: object) -> bool:
+    """Whether numbers under this name are dates, as a spreadsheet's 45000 or as 20240131."""
+    return str(name).strip().lower() in ("date", "datetime")
 
 
 def suspected_fills(ranges: Mapping[str, tuple[float, float]]) -> list[str]:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from eqdisc.arrays import Array
-from eqdisc.data.cells import as_numbers, holds_dates, holds_numbers
+from eqdisc.data.cells import as_numbers, holds_dates, holds_numbers, is_date_name
 from eqdisc.errors import InputError
 
 _LATITUDE, _LONGITUDE = ("lat", "latitude"), ("lon", "long", "longitude")
@@ -19,7 +19,11 @@ def time_column(table: pd.DataFrame) -> str | None:
     """
     grid = [name for name in table.attrs.get("coordinates", ()) if "time" in name.lower() and name in table]
     dated = [name for name, cells in table.select_dtypes(exclude="number").items() if holds_dates(cells)]
-    return max(grid + dated, key=lambda name: table[name].nunique(), default=None)
+    return max(
+        [*grid, *dated, *filter(is_date_name, table.columns)],
+        key=lambda name: table[name].nunique(),
+        default=None,
+    )
 
 
 def time_order(times: pd.Series) -> Array:

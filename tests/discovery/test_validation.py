@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from eqdisc.data import split_target
+from eqdisc.data import Schema, split_target
 from eqdisc.discovery.validation import hold_out, leaks, outside_range
 from eqdisc.errors import InputError
 
@@ -22,6 +22,12 @@ def test_a_table_with_dates_holds_out_the_last_ones(table, spelling):
     split = hold_out(split_target(table.assign(day=dates.strftime(spelling)), "y"))
     np.testing.assert_array_equal(split.test, days >= 400)
     assert split.description == "the last 20% of the rows by 'day'"
+
+
+def test_a_spreadsheets_serial_dates_block_and_are_no_input(table):
+    data = split_target(table.assign(Date=43831 + np.arange(1000)), "y")
+    np.testing.assert_array_equal(hold_out(data).test, np.arange(1000) >= 800)
+    assert Schema.learn(data.inputs).names == ("a", "b")
 
 
 def test_dates_that_read_two_ways_are_refused(table):
