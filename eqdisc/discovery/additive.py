@@ -9,18 +9,32 @@ from itertools import product
 import numpy as np
 
 from eqdisc.data import Schema
-from eqdisc.discovery.components import Distilled
+from eqdisc.discovery.bins import binned
+from eqdisc.discovery.components import Distilled, Searcher, shortlist
 from eqdisc.discovery.dispersion import Dispersion, dispersion
+from eqdisc.discovery.equation import Equation
 from eqdisc.discovery.front import Fitted, constant_equation
 from eqdisc.discovery.growth import Growth
-from eqdisc.discovery.pool import Pool, products_of, split_terms, terms_of
+from eqdisc.discovery.noise import with_fresh_spreads
+from eqdisc.discovery.pool import Choice, Pool, products_of, split_terms, terms_of
 from eqdisc.discovery.rows import Rows, Working
-from eqdisc.discovery.selection import path
+from eqdisc.discovery.selection import path, rivals
 from eqdisc.discovery.tame import standard_shapes
 from eqdisc.likelihoods.likelihood import Likelihood
 from eqdisc.symbolic.algebra import form
 from eqdisc.symbolic.domain import allows
-from eqdisc.symbolic.expression import Expression, Level, Variable, multiply, walk
+from eqdisc.symbolic.evaluation import evaluate
+from eqdisc.symbolic.expression import (
+    Expression,
+    Level,
+    Variable,
+    add,
+    constants,
+    multiply,
+    operands,
+    variables,
+    walk,
+)
 from eqdisc.symbolic.polish import Check, unsnap
 
 # Interactions with a category of more levels would crowd out everything else.
@@ -28,6 +42,8 @@ _MAX_LEVELS_IN_PRODUCTS = 40
 # The front shows about this many of the shorter equations.
 _FRONT = 10
 _ROUNDS = 3
+# In nats a row, and the rows that are enough to tell.
+_HOPELESS, _START_ROWS = 1.0, 4000
 # Where more of the error than this is systematic, the rows may follow an exact law that is not a sum.
 _MOSTLY_NOISE = 0.5
 # Enough rows and inputs to choose a few dozen constants from.
@@ -72,6 +88,19 @@ def suggestions(
     ]
 
 
+@dataclass(frozen=True)
+class Selected:
+    """Formulas for all the parameters, with the coefficients that solve the working problem.
+
+    Attributes:
+        steps: Ever longer equations. The last is the best.
+        rivals: Others that are about as good as the best.
+    """
+
+    steps: list[tuple[Expression, ...]]
+    rivals: list[tuple[Expression, ...]]
+
+
 def select(
     formulas: Sequence[Sequence[Expression]],
     rows: Rows,
@@ -79,14 +108,16 @@ def select(
     limit: int,
     price: float,
     allowed: Check,
-) -> list[tuple[Expression, ...]]:
-    """Return ever longer equations, with the coefficients that solve the working problem."""
+) -> Selected:
+    """Choose terms from each parameter's formulas, with at most `limit` constants in all."""
     problems = zip(formulas, working.responses, working.weights, strict=True)
     pools = [Pool(own, rows, response, weights, allowed) for own, response, weights in problems]
-    return [
-        tuple(pool.formula(choice) for pool, choice in zip(pools, choices, strict=True))
-        for choices in path(pools, limit, price)
-    ]
+    steps = path(pools, limit, price)
+
+    def written(states: list[tuple[Choice, ...]]) -> list[tuple[Expression, ...]]:
+        return [tuple(map(Pool.formula, pools, choices)) for choices in states]
+
+    return Selected(written(steps), written(rivals(pools, steps[-1], price)))
 
 
 @dataclass(frozen=True)
@@ -105,40 +136,72 @@ class Joiner:
     max_constants: int
     max_order: int
     operators: frozenset[str]
+    search: Searcher
 
     def equations(self, working: Working) -> list[Fitted]:
         """Return equations from the shortest to the best, given the likelihood about the GP's fit."""
         safe = cache(self.rows.is_safe)
-        steps = select(self.formulas, self.rows, working, self.max_constants, 1.0, safe)
-        found = [best := self._fit(steps[-1], safe)]
+        selected = select(self.formulas, self.rows, working, self.max_constants, 1.0, safe)
+        found = [best := self._fit(selected.steps[-1], safe)]
         misfit = dispersion(best.equation, self.rows) if best.sound else Dispersion()
         full = len(best.fit.curvature) >= self.max_constants - 1
         if not best.sound or ((full or misfit.rows > 1) and misfit.systematic < _MOSTLY_NOISE):
             return [one for one in self._approximate(misfit.price) if one.sound]
-        for _ in range(_ROUNDS):
-            again = self._again(best, misfit.price, safe)
-            if list(map(form, again[-1])) == list(map(form, best.trees)):
+        for turn in range(_ROUNDS):
+            again = self._again(best, misfit.price, safe, look=not turn and misfit.rows == 1)
+            if list(map(form, again.steps[-1])) == list(map(form, best.trees)):
+                selected = again
                 break
-            found.append(other := self._fit(again[-1], safe))
+            found.append(other := self._fit(again.steps[-1], safe))
             if not other.sound or other.cost(misfit.price) > best.cost(misfit.price) - 1:
                 break
-            best, steps = other, again
+            best, selected = other, again
+        found += [self._fit(trees, safe) for trees in selected.rivals]
+        steps = selected.steps
         shorter = np.unique(np.linspace(0, len(steps) - 2, _FRONT).round().astype(int))
         found += [Fitted.roughly(self.likelihood, steps[index], self.rows) for index in shorter if index > 0]
         return [one for one in found if one.sound]
 
     def _fit(self, trees: Sequence[Expression], safe: Check) -> Fitted:
+        # Spreads that were chosen about a much closer fit of the centre can be a hopeless start.
+        starts = [
+            tuple(trees),
+            with_fresh_spreads(self.likelihood, trees, few := self.rows.thinned(_START_ROWS)),
+        ]
+        losses = [few.loss(Equation(self.likelihood, start)) / len(few) for start in starts]
+        trees = starts[0] if losses[0] < losses[1] + _HOPELESS else starts[1]
         return replace(Fitted.restrained(self.likelihood, trees, self.rows, safe, _TOLERANCE), allowed=None)
 
-    def _again(self, last: Fitted, price: float, safe: Check) -> list[tuple[Expression, ...]]:
+    def _again(self, last: Fitted, price: float, safe: Check, look: bool) -> Selected:
         """Choose about an equation, whose weights and residuals may differ from the GP's."""
+        working = self.rows.working_about(last.equation)
         formulas = [
-            [*terms_of(tree), *own, *products_of(tree, self.max_order)]
-            for tree, own in zip(last.trees, self.formulas, strict=True)
+            [
+                *terms_of(tree),
+                *own,
+                *products_of(tree, self.max_order),
+                *(self._second_look(tree, place, working) if look else ()),
+            ]
+            for place, (tree, own) in enumerate(zip(last.trees, self.formulas, strict=True))
         ]
-        return select(
-            formulas, self.rows, self.rows.working_about(last.equation), self.max_constants, price, safe
-        )
+        return select(formulas, self.rows, working, self.max_constants, price, safe)
+
+    def _second_look(self, tree: Expression, place: int, working: Working) -> Iterator[Expression]:
+        """Search again for each curve whose form is in doubt, in the rows with the other terms taken out.
+
+        With correlated inputs, that curve is known far better than the GP's component was.
+        """
+        curves: dict[str, list[Expression]] = {}
+        for term in operands(tree, "add"):
+            if len(names := variables(term)) == 1 and not any(isinstance(node, Level) for node in walk(term)):
+                curves.setdefault(names[0], []).append(term)
+        for name, terms in curves.items():
+            doubtful = len(constants(curve := add(*terms))) > 1
+            if doubtful and (
+                target := binned(self.rows, [name], working.residuals[place], working.weights[place])
+            ):
+                target = replace(target, values=target.values + evaluate(curve, target.columns))
+                yield from (candidate.expression for candidate in shortlist(self.search(target)))
 
     def _approximate(self, price: float) -> list[Fitted]:
         """Grow an equation from tame terms: those of any parameter's formulas, and standard shapes."""

@@ -27,7 +27,7 @@ _MIN_WORTH = 4.0
 _EVIDENCE = (6.0, 60.0)
 _KNOTS = 7
 # How many formulas a component offers: its best by description length, and then the rest of its front.
-_BEST, _MOST = 4, 7
+_BEST, _MOST = 5, 8
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,8 @@ def _target(component: Any, rows: Rows, weights: Array, information: float) -> t
     return target, information * float(np.var(mean)) / 2
 
 
-def _shortlist(candidates: list[Candidate]) -> list[Candidate]:
+def shortlist(candidates: list[Candidate]) -> list[Candidate]:
+    """Return the best few formulas, and those that fit clearly better than all shorter ones."""
     front, closest = [], np.inf
     for candidate in sorted(candidates, key=lambda one: (description_length(one.expression), one.misfit)):
         if candidate.misfit < 0.7 * closest:
@@ -137,7 +138,7 @@ def distil_components(
     found = []
     with progress.step("Searching for formulas", total=len(jobs)) as advance:
         for parameter, target, _ in sorted(jobs, key=lambda job: -len(job[1].inputs)):
-            best = _shortlist(search(target))
+            best = shortlist(search(target))
             if best and len(target.inputs) == 2:
                 for name, part in _leftovers(target, best[0].expression).items():
                     owed.setdefault((parameter, name), []).append(part)
@@ -145,7 +146,7 @@ def distil_components(
                 # Which of the pairs will stay is not yet known, so search with their share and without.
                 extra = sum(part(target.points[:, 0]) for part in owed.get((parameter, target.inputs[0]), []))
                 if np.mean(target.whiten(extra + np.zeros(len(target.sd))) ** 2) > 1:
-                    best += _shortlist(search(replace(target, values=target.values + extra)))
+                    best += shortlist(search(replace(target, values=target.values + extra)))
             if best:
                 formulas = tuple(dict.fromkeys(candidate.expression for candidate in best))
                 found.append(Distilled(parameter, target.inputs, formulas, best[0].engine))

@@ -19,6 +19,8 @@ _CENTRES = 1500
 _NEIGHBOURS, _NEAREST = 30, 3
 # Keeps the price finite for data with no noise at all.
 _MOST_SYSTEMATIC = 0.8
+# However alike the errors, a table is worth this many rows, which can pay for a few terms.
+_FEWEST_INDEPENDENT = 50
 # A neighbourhood must be a small part of the data, or fitting the mean cancels its correlation.
 _ROWS_PER_NEIGHBOUR = 25
 # Standard errors by which the correlation must stand out from chance.
@@ -34,19 +36,12 @@ class Dispersion:
     Attributes:
         rows: How many rows count as one: 1 + the summed correlation with a row's neighbours.
         systematic: The correlation with the nearest ones, which is the share of the error that is no noise.
+        price: The loss that one nat of an equation's length must save.
     """
 
     rows: float = 1.0
     systematic: float = 0.0
-
-    @property
-    def price(self) -> float:
-        """The loss that one nat of an equation's length must save.
-
-        Where the error is mostly systematic, every further term fits a little better, without end. Where
-        it is mostly noise, the gains run out by themselves. So the price follows the odds of the two.
-        """
-        return max(1.0, self.rows * self.systematic / (1 - self.systematic))
+    price: float = 1.0
 
 
 def dispersion(equation: Equation, rows: Rows, inputs: Sequence[str] | None = None) -> Dispersion:
@@ -56,7 +51,7 @@ def dispersion(equation: Equation, rows: Rows, inputs: Sequence[str] | None = No
         inputs: Those in which rows are near. By default, the equation's.
     """
     inputs = equation.inputs if inputs is None else inputs
-    rows = rows.thinned(_ROWS)
+    total, rows = len(rows), rows.thinned(_ROWS)
     gradient, information = equation.likelihood.score(rows.y, rows.latents(equation))
     points = np.array([rows.columns[name] for name in inputs]).T
     found = []
@@ -78,4 +73,8 @@ def dispersion(equation: Equation, rows: Rows, inputs: Sequence[str] | None = No
         clear = sums.mean() > _SIGNIFICANT * np.sqrt(2 * np.mean(sums**2) / len(centres))
         systematic = np.clip(products[:, :_NEAREST].mean(), 0, _MOST_SYSTEMATIC)
         found.append((1 + sums.mean(), systematic) if clear else (1.0, 0.0))
-    return Dispersion(*np.mean(found, axis=0).tolist()) if found else Dispersion()
+    together, systematic = np.mean(found or [(1.0, 0.0)], axis=0).tolist()
+    # Where the error is mostly systematic, every further term fits a little better, without end. Where it is
+    # mostly noise, the gains run out by themselves. So the price follows the odds of the two.
+    price = min(together * systematic / (1 - systematic), total / _FEWEST_INDEPENDENT)
+    return Dispersion(together, systematic, max(price, 1.0))

@@ -1,6 +1,5 @@
 """From a fitted GP to a front of whole equations, and the choice of one."""
 
-import math
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any
@@ -18,9 +17,9 @@ from eqdisc.discovery.triples import strong_triples
 from eqdisc.discovery.whole import MAX_INPUTS, inputs_to_search, whole_equations
 from eqdisc.symbolic.expression import constants, variables
 
-_FINALISTS = 3
+_FINALISTS = 4
 # In nats. Snapping can shorten an equation by about this much, and so change the order of near rivals.
-_SNAP_GAIN = 20.0
+_SNAP_GAIN = 12.0
 
 
 @dataclass(frozen=True)
@@ -68,19 +67,22 @@ def _shortest(equations: list[Fitted]) -> Fitted:
     return min(equations, key=lambda one: one.cost())
 
 
-def choose(equations: list[Fitted], max_constants: int) -> tuple[Fitted, Dispersion]:
-    """Return the equation with the shortest description, at the price that the best-fitting one implies."""
+def choose(equations: list[Fitted], max_constants: int) -> tuple[list[Fitted], Dispersion]:
+    """Polish the shortest equations, at the price that the best-fitting one implies. Return all, best first."""
     closest = _shortest(equations)
     found = dispersion(closest.equation, closest.rows)
     finalists: list[Fitted] = []
+    others = []
     for one in sorted(equations, key=lambda one: one.cost(found.price)):
-        best = min((other.cost(found.price) for other in finalists), default=math.inf)
-        if len(finalists) == _FINALISTS or one.cost(found.price) > best + _SNAP_GAIN:
-            break
-        if len(constants(*one.trees)) <= max_constants:
+        allowed = len(constants(*one.trees)) <= max_constants or one is equations[0]
+        if allowed and not finalists:
+            least = one.cost(found.price)
+        if allowed and len(finalists) < _FINALISTS and one.cost(found.price) < least + _SNAP_GAIN:
             polished = one.polished(found)
             finalists.append(polished if len(constants(*polished.trees)) <= max_constants else one)
-    return min(finalists or equations[:1], key=lambda one: one.cost(found.price)), found
+        else:
+            others.append(one)
+    return [*sorted(finalists, key=lambda one: one.cost(found.price)), *others], found
 
 
 def distil(model: Any, rows: Rows, working: Working, search: Searcher, settings: Settings) -> Distillation:
@@ -94,7 +96,7 @@ def distil(model: Any, rows: Rows, working: Working, search: Searcher, settings:
         )
         hidden = {column.name: column.vertical.fitted_numbers for column in schema.columns if column.vertical}
         limits = settings.max_constants, settings.max_order, settings.operators
-        joiner = Joiner(likelihood, formulas, rows, hidden, *limits)
+        joiner = Joiner(likelihood, formulas, rows, hidden, *limits, search)
         equations = [constant_equation(likelihood, rows), *joiner.equations(working)]
         summed = _shortest(equations)
         equations += restatements(summed, search)
@@ -108,5 +110,5 @@ def distil(model: Any, rows: Rows, working: Working, search: Searcher, settings:
     if is_replaceable(likelihood) and (noise := best_noise(summed, summed.centre, settings.any_family)):
         equations.append(noise)
     with progress.step("Refitting"):
-        chosen, discount = choose(equations, settings.max_constants)
+        (chosen, *equations), discount = choose(equations, settings.max_constants)
     return Distillation(distilled, pareto(equations, chosen, discount.price), chosen, discount)

@@ -76,7 +76,7 @@ def _term_frequencies(
             noisy = replace(working, residuals=working.residuals + sd * rng.standard_normal(sd.shape))
             for name, tree in zip(
                 names,
-                additive.select(formulas, rows, noisy, limit, dispersion, rows.is_safe)[-1],
+                additive.select(formulas, rows, noisy, limit, dispersion, rows.is_safe).steps[-1],
                 strict=True,
             ):
                 terms = {(name, form(tidy(unsnap(term)))): str(term) for term in terms_of(tree)}

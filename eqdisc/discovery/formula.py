@@ -14,7 +14,7 @@ from eqdisc.discovery.conclusion import entry, for_use, held_out_score, presente
 from eqdisc.discovery.dispersion import dispersion
 from eqdisc.discovery.equation import Equation, tie
 from eqdisc.discovery.front import Fitted, constant_equation
-from eqdisc.discovery.noise import best_noise
+from eqdisc.discovery.noise import best_noise, with_fresh_spreads
 from eqdisc.discovery.pipeline import choose_split
 from eqdisc.discovery.result import Discovery, HeldOut
 from eqdisc.discovery.rows import Rows
@@ -23,7 +23,6 @@ from eqdisc.errors import InputError
 from eqdisc.likelihoods import Likelihood, candidates, for_target
 from eqdisc.symbolic.engine import SearchTarget
 from eqdisc.symbolic.expression import (
-    Constant,
     Expression,
     call,
     constants,
@@ -103,7 +102,9 @@ def _fit(given: dict[int, Expression], likelihood: Likelihood, rows: Rows, seed:
             trial = [*trees[:place], to_latent(likelihood.parameters[place], start), *trees[place + 1 :]]
             # A constant that two formulas share must start from one value.
             trial = list(with_constants(trial, constants(*trial)))
-            if math.isfinite((fitted := _with_spreads(likelihood, trial, place, few)).fit.loss):
+            if place == centre_place(likelihood):
+                trial = list(with_fresh_spreads(likelihood, trial, few))
+            if math.isfinite((fitted := Fitted.of(likelihood, trial, few)).fit.loss):
                 trees = list(fitted.trees)
                 break
         else:
@@ -115,18 +116,6 @@ def _fit(given: dict[int, Expression], likelihood: Likelihood, rows: Rows, seed:
         f"No constants were found that make the formula finite, and valid for {likelihood.name!r}, in every "
         "row. Look for a logarithm or root of a negative number, or a division by zero."
     )
-
-
-def _with_spreads(likelihood: Likelihood, trees: list[Expression], place: int, rows: Rows) -> Fitted:
-    """Fit from a new formula. A new centre leaves far less scatter, so the spreads start afresh."""
-    if place == centre_place(likelihood) and not likelihood.density.discrete:
-        used = likelihood.factors[-1].observe(rows.y)[0]
-        latent, y = rows.latents(Equation(likelihood, tuple(trees)))[place][used], rows.y[used]
-        parameter = likelihood.parameters[place]
-        if parameter.link.name != "logit" and likelihood.name != "log-link-gaussian":
-            scatter = y / np.exp(latent) if is_logarithm(parameter) else y - latent
-            trees[place + 1 :] = [Constant(float(value)) for value in likelihood.density.start(scatter)[1:]]
-    return Fitted.of(likelihood, trees, rows)
 
 
 def fit_formula(

@@ -8,10 +8,10 @@ from functools import cached_property
 import numpy as np
 
 from eqdisc.discovery.dispersion import Dispersion
-from eqdisc.discovery.equation import TREES, Equation
+from eqdisc.discovery.equation import Equation
 from eqdisc.discovery.pool import naming_cost, terms_of
 from eqdisc.discovery.rows import Rows
-from eqdisc.discovery.scales import as_powers, centre_place, is_logarithm
+from eqdisc.discovery.scales import as_powers, centre_of, is_logarithm
 from eqdisc.likelihoods.likelihood import Likelihood
 from eqdisc.symbolic.algebra import form, split_coefficient, tidy
 from eqdisc.symbolic.evaluation import positions
@@ -111,9 +111,7 @@ class Fitted:
     @property
     def centre(self) -> Expression:
         """The formula that locates the density, in the target's units."""
-        place = centre_place(self.likelihood)
-        parameter, tree = self.likelihood.parameters[place], self.trees[place]
-        return TREES.exp(tree) if is_logarithm(parameter) else parameter.link.inverse(tree, TREES)
+        return centre_of(self.likelihood, self.trees)
 
     @property
     def complexity(self) -> int:

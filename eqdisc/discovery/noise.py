@@ -1,24 +1,29 @@
 """Choosing the noise about a known centre: its family, and whether its size is tied to the centre."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from eqdisc.discovery.equation import tie
+from eqdisc.arrays import Array
+from eqdisc.discovery.equation import Equation, tie
 from eqdisc.discovery.front import Fitted
 from eqdisc.discovery.rows import Rows
-from eqdisc.discovery.scales import centre_place, from_centre
+from eqdisc.discovery.scales import centre_of, centre_place, from_centre, is_logarithm
 from eqdisc.likelihoods.families import FAMILIES
 from eqdisc.likelihoods.likelihood import Likelihood
 from eqdisc.symbolic.evaluation import evaluate
 from eqdisc.symbolic.expression import Constant, Expression, call
 
-# The families that can take over from one another once the centre is known.
-_CONTINUOUS = ("gaussian", "heteroscedastic-gaussian", "student-t", "lognormal", "gamma")
-# Their scale is in the target's units, so that it can be proportional to the centre.
-_ADDITIVE_NOISE = ("heteroscedastic-gaussian", "student-t")
+# The families that can take over from one another once the centre is known, the plainest first.
+_CONTINUOUS = ("gaussian", "lognormal", "gamma", "heteroscedastic-gaussian", "student-t")
+# Their scale is in the target's units, so it can be tied to the centre.
+_SCALED = ("heteroscedastic-gaussian", "student-t")
 _ROWS = 4000
+# In nats, for each place further down the list. It is within the tolerance of the fits, and breaks ties.
+_LESS_PLAIN = 0.3
+
+Trees = tuple[Expression, ...]
 
 
 def is_replaceable(likelihood: Likelihood) -> bool:
@@ -26,38 +31,52 @@ def is_replaceable(likelihood: Likelihood) -> bool:
     return not likelihood.atoms and not likelihood.density.discrete
 
 
-def _with(
-    likelihood: Likelihood, trees: tuple[Expression, ...], centre: Expression
-) -> tuple[Expression, ...]:
-    place = centre_place(likelihood)
-    latent = from_centre(likelihood, centre)
-    return (*trees[:place], latent, *trees[place + 1 :])
+def _observed_and_fitted(
+    likelihood: Likelihood, trees: Sequence[Expression], rows: Rows
+) -> tuple[Array, Array]:
+    used, y = likelihood.factors[-1].observe(rows.y)
+    centre = centre_of(likelihood, Equation(likelihood, tuple(trees)).latents)
+    return y, np.broadcast_to(evaluate(centre, rows.columns), len(rows))[used]
+
+
+def _start(likelihood: Likelihood, scatter: Array) -> list[Expression]:
+    with np.errstate(all="ignore"):
+        return [Constant(float(value)) for value in likelihood.density.start(scatter)[1:]]
+
+
+def with_fresh_spreads(likelihood: Likelihood, trees: Sequence[Expression], rows: Rows) -> Trees:
+    """Return the formulas with those after the centre constant, at about the scatter that it leaves."""
+    y, fit = _observed_and_fitted(likelihood, trees, rows)
+    lead = trees[: centre_place(likelihood) + 1]
+    if likelihood.name in ("gaussian", "log-link-gaussian", *_SCALED):
+        return (*lead, *_start(likelihood, y - fit))
+    relative = is_logarithm(likelihood.parameters[len(lead) - 1]) and not likelihood.density.discrete
+    with np.errstate(all="ignore"):
+        return (*lead, *_start(likelihood, y / fit if relative else y))
+
+
+def _with_tied_scale(likelihood: Likelihood, trees: Trees, rows: Rows) -> Iterator[Trees]:
+    """Yield the formulas with a scale that is proportional to the centre, if it can be."""
+    y, fit = _observed_and_fitted(likelihood, trees, rows)
+    if likelihood.name in _SCALED and fit.min() > 0:
+        scale, *rest = _start(likelihood, y / fit)
+        yield (trees[0], scale + call("log", tie(likelihood.parameters[0].name)), *rest)
+
+
+def _placed(likelihood: Likelihood, trees: Trees, centre: Expression, rows: Rows) -> Trees:
+    place, every = centre_place(likelihood), rows.root
+    if likelihood.atoms and evaluate(centre, every.columns).min() <= 0:
+        # Rows at a point mass say nothing of the centre, but it must be defined there too.
+        centre = call("hinge", centre) + 10.0 ** (math.floor(math.log10(every.y[every.y > 0].min())) - 8)
+    rest = [*trees[place + 1 :], *[Constant(0.0)] * len(likelihood.parameters)]
+    return (*trees[:place], from_centre(likelihood, centre), *rest)[: len(likelihood.parameters)]
 
 
 def with_centre(model: Fitted, centre: Expression) -> Fitted:
-    """Return an equation like `model` about another centre, which is given on its own scale."""
-    return Fitted.roughly(model.likelihood, _with(model.likelihood, model.trees, centre), model.rows)
-
-
-def _spreads(likelihood: Likelihood, centre: Expression, rows: Rows) -> Iterator[tuple[Expression, ...]]:
-    """Yield starting formulas for the parameters after the centre: constant, or tied to it."""
-    factor = likelihood.factors[-1]
-    used, y = factor.observe(rows.y)
-    fit = np.broadcast_to(evaluate(centre, rows.columns), len(rows))[used]
-    positive = bool(fit.min() > 0)
-
-    def start(sample: np.ndarray) -> list[Expression]:
-        return [Constant(float(value)) for value in factor.density.start(sample)[1:]]
-
-    if factor.density.discrete:
-        yield tuple(start(y))
-    elif likelihood.name in ("gaussian", "log-link-gaussian", *_ADDITIVE_NOISE):
-        yield tuple(start(y - fit))
-        if likelihood.name in _ADDITIVE_NOISE and positive:
-            first, *rest = start(y / fit)
-            yield (first + call("log", tie(factor.density.parameters[0].name)), *rest)
-    elif positive:
-        yield tuple(start(y / fit))
+    """Return an equation like `model` about another centre, which is given in the target's units."""
+    return Fitted.roughly(
+        model.likelihood, _placed(model.likelihood, model.trees, centre, model.rows), model.rows
+    )
 
 
 def best_noise(model: Fitted, centre: Expression, any_family: bool) -> Fitted | None:
@@ -65,20 +84,15 @@ def best_noise(model: Fitted, centre: Expression, any_family: bool) -> Fitted | 
     own, rows = model.likelihood, model.rows.thinned(_ROWS)
     families = [own]
     if any_family and is_replaceable(own):
-        # Listed first, a plainer family wins a tie.
         families = [FAMILIES[name].rounded(own.resolution) for name in _CONTINUOUS]
-        families = [family for family in families if family.supports(model.rows.root.y).all()]
-    options = [(family, model.trees) for family in families if family.name == own.name]
-    with np.errstate(all="ignore"):
-        for family in families:
-            lead = model.trees[: centre_place(family) + 1]
-            options += [(family, (*lead, *spread)) for spread in _spreads(family, centre, rows)]
-    fits = [Fitted.roughly(family, _with(family, trees, centre), rows) for family, trees in options]
-    # Half a nat is within the tolerance of the fits.
-    costs = [one.cost() + 0.5 * (one.likelihood.name != "gaussian") for one in fits]
-    for index in np.argsort(costs, kind="stable"):
-        if math.isfinite(costs[index]):
-            best = Fitted.of(fits[index].likelihood, fits[index].trees, model.rows)
-            if best.sound:
-                return best
+        families = [family for family in families if family.supports(rows.root.y).all()]
+    fits = []
+    for rank, family in enumerate(families):
+        trees = _placed(family, model.trees, centre, rows)
+        options = [with_fresh_spreads(family, trees, rows), *_with_tied_scale(family, trees, rows)]
+        options += [trees] if family.name == own.name else []
+        fits += [(Fitted.roughly(family, option, rows), _LESS_PLAIN * rank) for option in options]
+    for one, _ in sorted(fits, key=lambda pair: pair[0].cost() + pair[1]):
+        if one.sound and (best := Fitted.of(one.likelihood, one.trees, model.rows)).sound:
+            return best
     return None

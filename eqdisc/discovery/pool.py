@@ -103,8 +103,9 @@ def _with_lower_orders(terms: Sequence[Expression]) -> list[Expression]:
 @lru_cache(maxsize=2048)
 def _bundles(formula: Expression) -> list[tuple[Expression, ...]]:
     """Return the sets of terms that a formula suggests adding together."""
-    whole = terms_of(tidy(formula))
-    ways = (whole, split_terms(formula), split_terms(unsnap(formula)))
+    # Round numbers are left to the last fit, or a wrong form could win by landing on one.
+    free = tidy(unsnap(formula, keep_ones=True))
+    ways = (terms_of(free), split_terms(free), split_terms(unsnap(formula)))
     return list(dict.fromkeys(tuple(some) for terms in ways for some in (terms, _with_lower_orders(terms))))
 
 
@@ -206,6 +207,10 @@ class Pool:
 
     def inputs(self, choice: Choice) -> frozenset[str]:
         return self._measure(choice)[2]
+
+    def forms(self, choice: Choice) -> frozenset[str]:
+        """Return what tells two choices apart once their constants are refitted."""
+        return frozenset(form(self.terms[place].tree) for place in choice)
 
     def formula(self, choice: Choice) -> Expression:
         """Return the intercept plus the terms, largest first, with their best coefficients."""

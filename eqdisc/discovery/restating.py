@@ -1,10 +1,12 @@
 """Other ways to write a parameter that has a log link: on its own scale, or for a gamma through its rate."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from eqdisc.arrays import Array
+from eqdisc.discovery.bins import BINS, binned
 from eqdisc.discovery.components import Searcher
 from eqdisc.discovery.equation import tie
 from eqdisc.discovery.front import Fitted
@@ -16,8 +18,6 @@ from eqdisc.symbolic.evaluation import evaluate
 from eqdisc.symbolic.expression import Constant, Expression, Level, call, variables, walk
 from eqdisc.symbolic.length import rough_length
 
-# Bins an input, by the number of inputs. With more inputs, bins would be too coarse to show a form.
-_BINS = {1: 40, 2: 14}
 # A bin needs this much information for its mean on the log scale to be nearly normal.
 _MIN_INFORMATION = 5.0
 _TRIED = 2
@@ -27,22 +27,9 @@ _BENEFIT_OF_DOUBT = 3.0
 
 def _binned(rows: Rows, inputs: Sequence[str], response: Array, weights: Array) -> SearchTarget | None:
     """Return the exponential of the response's mean in each bin of the inputs."""
-    count = int(min(_BINS[len(inputs)], (weights.sum() / (4 * _MIN_INFORMATION)) ** (1 / len(inputs))))
-    if count < 6:
+    if (target := binned(rows, inputs, response, weights, _MIN_INFORMATION)) is None:
         return None
-    cells = np.zeros(len(rows), dtype=int)
-    for name in inputs:
-        edges = np.quantile(rows.columns[name][:: 1 + len(rows) // 5000], np.arange(1, count) / count)
-        cells = count * cells + np.searchsorted(edges, rows.columns[name])
-    information = np.bincount(cells, weights)
-    full = information > _MIN_INFORMATION
-    *points, mean = (
-        np.bincount(cells, weights * column)[full] / information[full]
-        for column in (*(rows.columns[name] for name in inputs), response)
-    )
-    values, sd = np.exp(mean), np.exp(mean) / np.sqrt(information[full])
-    offset = np.ones((len(values), 1))
-    return SearchTarget(tuple(inputs), np.column_stack(points), values, sd, offset, evidence=len(values))
+    return replace(target, values=np.exp(target.values), sd=np.exp(target.values) * target.sd)
 
 
 def _formulas(target: SearchTarget | None, search: Searcher, to_beat: float) -> Iterator[Expression]:
@@ -57,7 +44,7 @@ def _formulas(target: SearchTarget | None, search: Searcher, to_beat: float) -> 
 
 def _own_scale(best: Fitted, place: int, working: Working, search: Searcher) -> Iterator[Expression]:
     tree = best.trees[place]
-    if len(inputs := variables(tree)) in _BINS:
+    if len(inputs := variables(tree)) in BINS:
         target = _binned(best.rows, inputs, working.responses[place], working.weights[place])
         cost = target.loss(target.misfit(call("exp", tree))) + rough_length(tree) if target else 0.0
         yield from (call("log", formula) for formula in _formulas(target, search, cost))
@@ -72,7 +59,7 @@ def _through_rate(best: Fitted, place: int, working: Working, search: Searcher) 
     log_rate = working.latents[place + 1] - working.responses[place]
     yield shape - Constant(float(np.average(log_rate, weights=weights)))
     for inputs in dict.fromkeys([tuple(name for name in of_mean if name not in of_shape), of_mean]):
-        if len(inputs) in _BINS:
+        if len(inputs) in BINS:
             target = _binned(best.rows, inputs, log_rate, weights)
             yield from (shape + call("log", 1 / rate) for rate in _formulas(target, search, np.inf))
 

@@ -1,8 +1,9 @@
 """Moving a parameter's formula between its own scale and its link's."""
 
 import math
+from collections.abc import Sequence
 
-from eqdisc.discovery.equation import name_constants
+from eqdisc.discovery.equation import TREES, name_constants
 from eqdisc.likelihoods.density import Parameter
 from eqdisc.likelihoods.likelihood import Likelihood
 from eqdisc.symbolic.algebra import split_coefficient, tidy
@@ -50,6 +51,12 @@ def to_latent(parameter: Parameter, value: Expression) -> Expression:
             named = name_constants([value])[0]
             return call("log", named) - call("log", 1 - named)
     return value
+
+
+def centre_of(likelihood: Likelihood, latents: Sequence[Expression]) -> Expression:
+    """Return the centre in the target's units."""
+    parameter, tree = likelihood.parameters[centre_place(likelihood)], latents[centre_place(likelihood)]
+    return TREES.exp(tree) if is_logarithm(parameter) else parameter.link.inverse(tree, TREES)
 
 
 def from_centre(likelihood: Likelihood, centre: Expression) -> Expression:

@@ -7,6 +7,9 @@ from eqdisc.discovery.pool import Choice, Pool
 
 # In nats. Smaller gains are rounding, and could send the exchanges round in a circle.
 _MIN_GAIN = 1e-3
+# In nats: odds of about one to fifty.
+_CLOSE = 4.0
+_RIVALS = 3
 
 
 def _exchanges(pool: Pool, choice: Choice) -> Iterator[Choice]:
@@ -72,3 +75,17 @@ def path(pools: Sequence[Pool], max_constants: int, least_price: float) -> list[
         if tuple(choices) in steps:
             return [*(step for step in steps if step != tuple(choices)), tuple(choices)]
         steps.append(tuple(choices))
+
+
+def rivals(pools: Sequence[Pool], choices: tuple[Choice, ...], price: float) -> list[tuple[Choice, ...]]:
+    """Return the few exchanges of a term that cost next to nothing, which the data cannot rule out."""
+    found = []
+    for which, (pool, choice) in enumerate(zip(pools, choices, strict=True)):
+        seen = {pool.forms(choice)}
+        least = pool.loss(choice) / price + pool.length(choice)
+        for option in dict.fromkeys(_exchanges(pool, choice)):
+            excess = pool.loss(option) / price + pool.length(option) - least
+            if excess < _CLOSE and pool.forms(option) not in seen:
+                seen.add(pool.forms(option))
+                found.append((excess, (*choices[:which], option, *choices[which + 1 :])))
+    return [state for _, state in sorted(found, key=lambda pair: pair[0])[:_RIVALS]]

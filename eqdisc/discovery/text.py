@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from eqdisc.discovery.conclusion import Entry
 from eqdisc.discovery.equation import TREES, name_constants, tie
-from eqdisc.symbolic.expression import Constant, Expression, Variable, slots, substitute
+from eqdisc.symbolic.expression import Constant, Expression, Variable, add, slots, substitute
 from eqdisc.symbolic.printing import to_text
 
 _FEWEST_DIGITS, _MOST_DIGITS = 3, 10
@@ -41,4 +41,8 @@ def formulas(entry: Entry, target: str) -> dict[str, Expression]:
     symbols: dict[str, Expression] = {name: Variable(label) for name, label in labels.items()}
     ties = {tie(name).name: symbol for name, symbol in symbols.items()}
     values = likelihood.values([substitute(tree, ties) for tree in trees], TREES)
+    for place in range(1, len(likelihood.atoms)):
+        # A later point mass is a share of what the earlier ones leave, which reads best by their names.
+        rest = 1 - add(*(symbols[atom.parameter] for atom in likelihood.atoms[:place]))
+        values[likelihood.atoms[place].parameter] = rest * TREES.logistic(substitute(trees[place], ties))
     return values | {f"E[{target}]": likelihood.mean(symbols, TREES)}

@@ -14,10 +14,12 @@ from eqdisc.discovery.components import Searcher
 from eqdisc.discovery.dispersion import dispersion
 from eqdisc.discovery.front import Fitted
 from eqdisc.discovery.noise import best_noise, is_replaceable, with_centre
+from eqdisc.discovery.pool import terms_of
 from eqdisc.discovery.rows import Rows, Working
 from eqdisc.discovery.scales import centre_place, is_logarithm
 from eqdisc.likelihoods.likelihood import Likelihood
 from eqdisc.likelihoods.links import ARRAYS
+from eqdisc.symbolic.builtin.residual import leaves_a_pattern
 from eqdisc.symbolic.engine import Candidate, SearchTarget
 from eqdisc.symbolic.expression import Expression, Level, constants, variables, walk
 from eqdisc.symbolic.length import rough_length
@@ -104,6 +106,15 @@ def _target(
     return SearchTarget(inputs, points[some], values[some], robust[some], evidence=len(some), noisy=True)
 
 
+def _is_a_plain_sum(additive: Fitted, inputs: tuple[str, ...]) -> bool:
+    """Tell whether a sum with no more terms than inputs explains all. A patchwork would need more."""
+    centre, rows = additive.centre, additive.rows
+    if not 2 < len(terms_of(centre)) <= len(variables(centre)):
+        return False
+    working = rows.working_about(additive.equation)
+    return not leaves_a_pattern(centre, _target(additive.likelihood, rows, working, inputs, _SECOND_ROWS))
+
+
 def whole_equations(
     additive: Fitted, working: Working, inputs: tuple[str, ...], search: Searcher, any_family: bool
 ) -> list[Fitted]:
@@ -116,6 +127,8 @@ def whole_equations(
     """
     rows, guess = additive.rows, additive.centre
     usable = set(variables(guess)) <= set(inputs) and not any(isinstance(n, Level) for n in walk(guess))
+    if usable and _is_a_plain_sum(additive, inputs):
+        return []
     target = _target(additive.likelihood, rows, working, inputs, _FIRST_ROWS)
     guesses: tuple[Expression, ...] = (guess,) if usable and len(constants(guess)) <= 12 else ()
     first = search(replace(target, guesses=guesses))

@@ -12,9 +12,14 @@ NATS_PER_CONSTANT = 1.5
 # Laws seldom have an exponent that is not a simple fraction.
 NATS_PER_FITTED_EXPONENT = 1.5
 # A function is one choice among many, and the rarer ones are the less likely.
-_FUNCTION_NATS = {"exp": 0.5, "log": 1.0, "sin": 1.5, "cos": 1.5, "abs": 1.5, "hinge": 1.5}
+_FUNCTION_NATS = {"exp": 0.5, "log": 0.5, "sin": 1.5, "cos": 1.5, "abs": 1.5, "hinge": 1.5}
 _RARE_FUNCTION_NATS = 2.0
+# Dividing by a sum is written with one sign, but is as much a choice of shape as a logarithm is.
+_POLE_NATS = 1.5
 _ARBITRARY_NATS = 6.0
+# A law from theory has simple numbers throughout, but for one overall factor. Beside several fitted
+# constants a simple number is more likely chance, and costs this much more.
+COINCIDENCE_NATS = 3.0
 # What the digits of a fitted constant typically cost, for ranking formulas before they are fitted.
 _TYPICAL_DIGITS = 3.0
 
@@ -50,23 +55,32 @@ SIMPLE_FACTORS = {
 }
 
 
-def _surcharge(node: Expression, is_exponent: bool = False) -> float:
+def _surcharge(node: Expression, coincidence: float, is_exponent: bool = False) -> float:
     if isinstance(node, Number):
-        return (SIMPLE_EXPONENTS if is_exponent else SIMPLE_FACTORS).get(abs(node.value), _ARBITRARY_NATS)
+        size = abs(node.value)
+        if is_exponent:
+            return SIMPLE_EXPONENTS.get(size, _ARBITRARY_NATS)
+        return SIMPLE_FACTORS.get(size, _ARBITRARY_NATS) + coincidence * (size != 1)
     own = NATS_PER_FITTED_EXPONENT if is_exponent else 0.0
     if not isinstance(node, Apply):
         return own
-    if node.operator == "pow":
-        return own + _surcharge(node.arguments[0]) + _surcharge(node.arguments[1], is_exponent=True)
     if len(node.arguments) == 1:
         own += _FUNCTION_NATS.get(node.operator, _RARE_FUNCTION_NATS)
-    return own + sum(map(_surcharge, node.arguments))
+    match node:
+        case Apply("pow", (Apply("add"), Number(exponent))) if exponent < 0:
+            own += _POLE_NATS
+    roles = [node.operator == "pow" and index == 1 for index in range(len(node.arguments))]
+    return own + sum(
+        _surcharge(part, coincidence, role) for part, role in zip(node.arguments, roles, strict=True)
+    )
 
 
 def description_length(*expressions: Expression) -> float:
     """Return the cost of writing the formulas down, apart from the digits of their fitted constants."""
     written = sum(
-        NATS_PER_SYMBOL * complexity(one) + _surcharge(one) for one in expressions if one != Number(0)
+        NATS_PER_SYMBOL * complexity(one) + _surcharge(one, COINCIDENCE_NATS * (len(slots([one])[1]) > 1))
+        for one in expressions
+        if one != Number(0)
     )
     return written + NATS_PER_CONSTANT * len(slots(expressions)[1])
 

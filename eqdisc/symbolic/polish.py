@@ -3,11 +3,13 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
 from eqdisc.arrays import Array
 from eqdisc.symbolic.algebra import places, replace_at, tidy
+from eqdisc.symbolic.evaluation import positions
 from eqdisc.symbolic.expression import (
     Apply,
     Constant,
@@ -22,6 +24,7 @@ from eqdisc.symbolic.expression import (
     variables,
 )
 from eqdisc.symbolic.length import (
+    COINCIDENCE_NATS,
     NATS_PER_CONSTANT,
     NATS_PER_FITTED_EXPONENT,
     NATS_PER_SYMBOL,
@@ -32,6 +35,8 @@ from eqdisc.symbolic.refit import Fit, Objective, refit
 
 # However short it makes the formula, a value that loses more than this (3.3 standard errors) is refused.
 _MAX_SNAP_LOSS = 5.5
+# Among fitted constants a round factor is no law, so it may lose only this much (1.7 standard errors).
+_MAX_CHANCE_LOSS = 1.5
 # The quadratic model of the loss can be this much too gloomy, on few rows or for a curved form.
 _OPTIMISM = 2.0
 # Description lengths need no finer fit than this, in nats.
@@ -48,12 +53,15 @@ class _Snap:
     place: int
     value: float
     gain: float
+    loss: float
 
 
-def _options(role: str) -> tuple[Array, Array]:
+@cache
+def _options(role: str, coincidence: float) -> tuple[Array, Array]:
     """Return the values to which a constant in this role may snap, and the nats that each saves."""
     sizes = SIMPLE_EXPONENTS if role == "exponent" else SIMPLE_FACTORS
-    savings = {sign * size: -cost for size, cost in sizes.items() for sign in (1, -1)}
+    extra = 0.0 if role == "exponent" else coincidence
+    savings = {sign * size: -cost - extra * (size != 1) for size, cost in sizes.items() for sign in (1, -1)}
     pair = 2 * NATS_PER_SYMBOL
     if role == "term":
         savings[0.0] = pair
@@ -61,9 +69,6 @@ def _options(role: str) -> tuple[Array, Array]:
         savings |= {0.0: 2 * pair, 1.0: pair, -1.0: pair}
     saved = NATS_PER_CONSTANT + NATS_PER_FITTED_EXPONENT * (role == "exponent")
     return np.array(list(savings)), saved + np.array(list(savings.values()))
-
-
-_OPTIONS = {role: _options(role) for role in ("exponent", "factor", "term")}
 
 
 def _roles(expressions: Sequence[Expression]) -> dict[int, str]:
@@ -82,18 +87,22 @@ def _roles(expressions: Sequence[Expression]) -> dict[int, str]:
     return roles
 
 
-def _plan(fit: Fit, refused: set[tuple[int, float]], limit: int, factors: bool) -> tuple[list[_Snap], Array]:
+def _plan(
+    fit: Fit, refused: set[tuple[int, float]], limit: int, factors: bool, coincidence: float
+) -> tuple[list[_Snap], Array]:
     """Choose snaps one after another on the quadratic model, and move the other constants to suit."""
     values, covariance, roles = constants(*fit.expressions), fit.covariance, _roles(fit.expressions)
     plan: list[_Snap] = []
     while roles and len(plan) < limit:
         best = None
         for place, role in roles.items():
-            targets, savings = _OPTIONS[role]
+            targets, savings = _options(role, coincidence)
             variance = max(covariance[place, place], 1e-300)
-            loss = (targets - values[place]) ** 2 / (2 * variance) / (1 if plan else _OPTIMISM)
-            gains = savings + math.log1p(values[place] ** 2 / variance) / 2 - loss
-            gains[(loss > _MAX_SNAP_LOSS) & (targets != 0)] = -np.inf
+            losses = (targets - values[place]) ** 2 / (2 * variance)
+            hoped = losses if plan else losses / _OPTIMISM
+            gains = savings + math.log1p(values[place] ** 2 / variance) / 2 - hoped
+            wary = coincidence and role != "exponent"
+            gains[(losses > _MAX_CHANCE_LOSS if wary else hoped > _MAX_SNAP_LOSS) & (targets != 0)] = -np.inf
             if not factors and role != "exponent":
                 gains[targets != 0] = -np.inf
             for other, value in refused:
@@ -104,17 +113,24 @@ def _plan(fit: Fit, refused: set[tuple[int, float]], limit: int, factors: bool) 
                 gains[(targets != 0) & (targets != math.copysign(1, values[place]))] = -np.inf
             index = int(np.argmax(gains))
             if gains[index] > 0 and (best is None or gains[index] > best.gain):
-                best = _Snap(place, float(targets[index]), gains[index])
+                best = _Snap(place, float(targets[index]), gains[index], losses[index])
         if best is None:
             break
         plan.append(best)
         pull = covariance[best.place] / max(covariance[best.place, best.place], 1e-300)
         values = values + pull * (best.value - values[best.place])
         covariance = covariance - np.outer(pull, covariance[best.place])
-        # A factor of 0 takes other constants with it, so the model no longer holds.
-        if roles.pop(best.place) == "factor" and best.value == 0:
+        # A factor of 0 takes other constants with it, and a doubtful snap must pass on its own.
+        if (roles.pop(best.place) == "factor" and best.value == 0) or best.loss > _MAX_SNAP_LOSS:
             break
     return plan, values
+
+
+def _loose_ends(fit: Fit, plan: list[_Snap]) -> Iterator[bool]:
+    """Tell for each formula whether a plan gives it round numbers beside several constants still fitted."""
+    snapped, round_numbers = {one.place for one in plan}, {one.place for one in plan if one.value}
+    for own in map(set, positions(fit.expressions)):
+        yield bool(own & round_numbers) and len(own - snapped) > 1
 
 
 def _attempt(expressions: Sequence[Expression], objective: Objective, allowed: Check) -> Fit | None:
@@ -144,7 +160,9 @@ def snap(
     limit = len(fit.curvature)
     while math.isfinite(fit.loss) and failures > 0:
         with np.errstate(all="ignore"):
-            plan, values = _plan(fit, refused, limit, factors)
+            plan, values = _plan(fit, refused, limit, factors, 0.0)
+            if any(_loose_ends(fit, plan)):
+                plan, values = _plan(fit, refused, limit, factors, COINCIDENCE_NATS)
         if not plan:
             break
         trial = _attempt(_apply(fit, plan, values), objective, allowed)
@@ -182,15 +200,15 @@ def prune(fit: Fit, objective: Objective, allowed: Check = lambda _: True) -> Fi
         fit = best
 
 
-def unsnap(expression: Expression) -> Expression:
+def unsnap(expression: Expression, keep_ones: bool = False) -> Expression:
     """Return the formula with its fixed numbers free again, apart from exponents and signs."""
     match expression:
-        case Number(value):
+        case Number(value) if not (keep_ones and abs(value) == 1):
             return Constant(value)
         case Apply("pow", (base, exponent)):
-            return unsnap(base) ** exponent
+            return unsnap(base, keep_ones) ** exponent
         case Apply("mul", (Number(-1.0), *factors)):
-            return -multiply(*map(unsnap, factors))
+            return -multiply(*(unsnap(factor, keep_ones) for factor in factors))
         case Apply(operator, arguments):
-            return build(operator, [unsnap(argument) for argument in arguments])
+            return build(operator, [unsnap(argument, keep_ones) for argument in arguments])
     return expression

@@ -50,7 +50,7 @@ class Effort:
     fits: int
 
 
-QUICK = Effort(rounds=3, patience=1, previews=20, fits=4)
+QUICK = Effort(rounds=3, patience=1, previews=20, fits=6)
 THOROUGH = Effort(rounds=12, patience=4, previews=40, fits=8)
 FINISHING = Effort(rounds=3, patience=2, previews=24, fits=5)
 
