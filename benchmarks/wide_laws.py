@@ -75,7 +75,7 @@ def random_law(seed: int, correlation: float = 0.0) -> tuple[Expression, pd.Data
 
 
 def _columns(table: pd.DataFrame) -> dict[str, np.ndarray]:
-    return {name: table[name].to_numpy() for name in NAMES}
+    return {name: table[name].to_numpy() for name in table}
 
 
 def holds_the_law(found: Expression, law: Expression, table: pd.DataFrame) -> bool:
@@ -87,7 +87,7 @@ def holds_the_law(found: Expression, law: Expression, table: pd.DataFrame) -> bo
     return fit.loss < 1e-9
 
 
-def is_recovered(found: Expression, law: Expression, table: pd.DataFrame) -> bool:
+def has_just_these_terms(found: Expression, law: Expression, table: pd.DataFrame) -> bool:
     """Tell whether the formula has the law's terms and no others."""
     same_inputs = sorted(map(sorted, map(variables, terms_of(found)))) == sorted(
         map(sorted, map(variables, terms_of(law)))
@@ -102,7 +102,7 @@ def recovery(seeds: Iterable[int], correlation: float = 0.0, engine: str = "buil
         start = time.process_time()
         found = eqdisc.discover(table, "y", engine=engine).equation.mean
         seconds.append(time.process_time() - start)
-        hits.append(is_recovered(found, law, table))
+        hits.append(has_just_these_terms(found, law, table))
         if not hits[-1]:
             print(f"  missed {seed}: {law}\n      as {found}", flush=True)
     print(

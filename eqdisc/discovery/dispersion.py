@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from eqdisc.discovery.equation import Equation
 from eqdisc.discovery.rows import Rows
@@ -50,6 +49,9 @@ def dispersion(equation: Equation, rows: Rows, inputs: Sequence[str] | None = No
     Args:
         inputs: Those in which rows are near. By default, the equation's.
     """
+    # Imported here, because predicting from a saved result should not wait for it.
+    from scipy.spatial import KDTree
+
     inputs = equation.inputs if inputs is None else inputs
     total, rows = len(rows), rows.thinned(_ROWS)
     gradient, information = equation.likelihood.score(rows.y, rows.latents(equation))

@@ -68,7 +68,7 @@ def _shortest(equations: list[Fitted]) -> Fitted:
 
 
 def choose(equations: list[Fitted], max_constants: int) -> tuple[list[Fitted], Dispersion]:
-    """Polish the shortest equations, at the price that the best-fitting one implies. Return all, best first."""
+    """Polish the shortest equations, at the price that the closest one implies. Return all, best first."""
     closest = _shortest(equations)
     found = dispersion(closest.equation, closest.rows)
     finalists: list[Fitted] = []

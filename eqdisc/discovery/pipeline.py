@@ -127,6 +127,7 @@ def discover(
             gp = scores.figures["GP"]["NLL"]
             constant = held_out_score(constant_equation(model.likelihood_, rows).equation, test)
             held_out = HeldOut(len(test), split.description, constant, gp, front[chosen].held_out)
+            model.refit(data.inputs, pd.Series(data.y, name=data.target), data.weights)
     return Discovery(
         target=data.target,
         rows=len(data.y),
@@ -136,7 +137,7 @@ def discover(
         held_out=held_out,
         dispersion=found.dispersion.rows,
         distilled=tuple(found.components),
-        engines=tuple(one.name for one in engines),
+        engines=tuple(one.name for one in engines if not one.failed),
         notes=tuple(notes),
         gp=model,
         operators=allowed,

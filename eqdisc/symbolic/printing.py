@@ -64,6 +64,18 @@ def split_sign(expression: Expression) -> tuple[bool, Expression]:
     return negative, multiply(*factors)
 
 
+def split_quotient(term: Expression) -> tuple[list[Expression], list[Expression]]:
+    """Return the factors of a term that stand above the line, and those below it."""
+    above, below = [], []
+    for factor in operands(term, "mul"):
+        match factor:
+            case Apply("pow", (base, Number(exponent))) if exponent < 0:
+                below.append(power(base, -exponent))
+            case _:
+                above.append(factor)
+    return above, below
+
+
 def to_text(expression: Expression, digits: Callable[[Constant], int] = lambda _: _DIGITS) -> str:
     """Return text such as `-7.1 + 0.083·rh - 12·omega²`, with `digits` significant digits a constant."""
 
@@ -73,13 +85,7 @@ def to_text(expression: Expression, digits: Callable[[Constant], int] = lambda _
         return ("-" if signed[0][0] else "") + joined[3:]
 
     def product(node: Expression) -> str:
-        above, below = [], []
-        for factor in operands(node, "mul"):
-            match factor:
-                case Apply("pow", (base, Number(exponent))) if exponent < 0:
-                    below.append(power(base, -exponent))
-                case _:
-                    above.append(factor)
+        above, below = split_quotient(node)
         top = "·".join(factor_text(factor, alone=len(above) == 1 and not below) for factor in above) or "1"
         bottom = "·".join(factor_text(factor, alone=False) for factor in below)
         return top if not below else f"{top}/({bottom})" if len(below) > 1 else f"{top}/{bottom}"

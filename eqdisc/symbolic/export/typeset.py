@@ -15,9 +15,8 @@ from eqdisc.symbolic.expression import (
     Number,
     Variable,
     operands,
-    power,
 )
-from eqdisc.symbolic.printing import split_sign, to_text
+from eqdisc.symbolic.printing import split_quotient, split_sign, to_text
 
 Digits = Callable[[Constant], int]
 _TEX_ESCAPES = {
@@ -128,13 +127,7 @@ class Typesetter:
         return self.marks.row % "".join(self._terms(expression))
 
     def _product(self, term: Expression) -> str:
-        above, below = [], []
-        for factor in operands(term, "mul"):
-            match factor:
-                case Apply("pow", (base, Number(exponent))) if exponent < 0:
-                    below.append(power(base, -exponent))
-                case _:
-                    above.append(factor)
+        above, below = split_quotient(term)
         if not below:
             return self._factors(above)
         top, bottom = (
