@@ -39,8 +39,8 @@ RINGING = 3
 # A formula this short and close leaves too little to gain from another search.
 SHORT = 30.0
 POINTS = 120
-# Two spellings of one curve end their refits this close, in nats.
-SAME_LOSS = 1e-3
+# Two spellings of one curve end their refits within this share of each other.
+SAME = 1e-6
 
 
 @dataclass(frozen=True)
@@ -79,10 +79,12 @@ class _Refitted:
     def cost(self) -> float:
         return self.fit.cost + CUTOFF_COST * (self.cutoff is not None)
 
-    def repeats(self, other: "_Refitted") -> bool:
+    def repeats(self, other: "_Refitted", r: Array) -> bool:
         """Tell whether this is the other formula again, perhaps in another spelling."""
-        alike = form(self.fit.expressions[0]) == form(other.fit.expressions[0])
-        return self.cutoff == other.cutoff and (alike or abs(self.fit.loss - other.fit.loss) < SAME_LOSS)
+        trees = self.fit.expressions[0], other.fit.expressions[0]
+        own, others = (evaluate(tree, {"r": r}) for tree in trees)
+        alike = form(trees[0]) == form(trees[1]) or np.median(np.abs(own - others) - SAME * np.abs(own)) <= 0
+        return self.cutoff == other.cutoff and bool(alike)
 
 
 def distil(law: Law, kernel: int, engines: Sequence[Engine], seed: int) -> Formula:
@@ -227,6 +229,6 @@ def _formula(law: Law, posterior: Posterior, kernel: int, found: list[_Refitted]
             each.engine,
         )
         for index, each in enumerate(found)
-        if not any(each.repeats(better) for better in found[:index])
+        if not any(each.repeats(better, summary.grid.nodes) for better in found[:index])
     )
     return Formula(law, kernel, forms, best.fit.standard_errors, law.origin + rest.step, errors)

@@ -60,7 +60,7 @@ def _scale_singular(ax: Axes, clear: Array) -> None:
         ax.set_yscale("log")
         ax.set_ylim(clear.min() / 3, clear.max() * 3)
     else:
-        ax.set_yscale("symlog", linthresh=10 ** np.ceil(np.log10(np.median(np.abs(clear)))))
+        ax.set_yscale("asinh", linear_width=10 ** np.ceil(np.log10(np.median(np.abs(clear)))))
 
 
 def plot_trajectories(forecast: Forecast, ax: Axes | None = None, *, predicted: bool = True) -> Axes:
