@@ -1,148 +1,100 @@
-"""From a kernel's posterior to formulas, judged and refitted on the tracks.
+"""The search for formulas that match a kernel's posterior."""
 
-The summary holds the tracks' whole likelihood for any function of r, so a refit needs no pass over pairs.
-"""
-
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from eqdisc import progress
-from eqdisc.arrays import Array
-from eqdisc.particles.formula import Form, Formula
+from eqdisc.particles.formula import Formula
+from eqdisc.particles.judging import Judge, Refitted
 from eqdisc.particles.law import Law
-from eqdisc.particles.posterior import Posterior, condition
-from eqdisc.particles.selection import allowance
-from eqdisc.symbolic.algebra import form, gather, tidy
-from eqdisc.symbolic.domain import is_safe
+from eqdisc.symbolic.algebra import gather, tidy
 from eqdisc.symbolic.engine import Candidate, Engine, SearchTarget, search
-from eqdisc.symbolic.evaluation import evaluate, jacobian
+from eqdisc.symbolic.evaluation import evaluate
 from eqdisc.symbolic.expression import Apply, Constant, Expression, Number, Variable, add, is_call, walk
 from eqdisc.symbolic.operators import FUNCTIONS
 from eqdisc.symbolic.polish import prune, snap
 from eqdisc.symbolic.printing import to_sympy
-from eqdisc.symbolic.refit import Fit, Quadratic, refit
+from eqdisc.symbolic.refit import refit
 
-# The likelihood is flattened until the method's own errors are worth this χ², about one term of a formula.
-FORGIVEN = 10.0
-# The GP absorbs most of such an error, so it may be this many times the variance that is left as noise.
-ABSORBED = 3.0
+POINTS = 120
 # This many of the best forms from each engine are refitted on the tracks.
 REFITTED = 12
-# The description length of a cutoff, in nats.
-CUTOFF_COST = 8.0
-# The splines ring for this many nodes on each side of a jump, so those are left free.
-RINGING = 3
-# A formula this short and close leaves too little to gain from another search.
+# A formula this short and close, in nats, leaves too little to gain from another search.
 SHORT = 30.0
-POINTS = 120
-# Two spellings of one curve end their refits within this share of each other.
-SAME = 1e-6
-
-
-@dataclass(frozen=True)
-class _Likelihood:
-    """target ~ N(design · φ(nodes), I), with α and the other kernels integrated out."""
-
-    nodes: Array
-    design: Array
-    target: Array
-    cutoff: float | None = None
-
-    def __call__(self, trees: Sequence[Expression]) -> Quadratic:
-        values, slopes = jacobian(trees[0], {"r": self.nodes})
-        residual: Array = self.design @ values - self.target
-        slopes = slopes @ self.design.T
-        return Quadratic(float(residual @ residual) / 2, slopes @ residual, slopes @ slopes.T)
-
-    def loss(self, values: Array) -> float:
-        return float(((self.design @ values - self.target) ** 2).sum()) / 2
-
-    def cut_at(self, cutoff: float) -> "_Likelihood":
-        """Return the likelihood of formulas that are zero beyond the cutoff."""
-        inside = max(int(np.searchsorted(self.nodes, cutoff)) - RINGING, 1)
-        free = np.linalg.qr(self.design[:, inside : inside + 2 * RINGING])[0]
-        design, target = (each - free @ (free.T @ each) for each in (self.design[:, :inside], self.target))
-        return _Likelihood(self.nodes[:inside], design, target, cutoff)
-
-
-@dataclass(frozen=True)
-class _Refitted:
-    fit: Fit
-    engine: str
-    cutoff: float | None
-
-    @property
-    def cost(self) -> float:
-        return self.fit.cost + CUTOFF_COST * (self.cutoff is not None)
-
-    def repeats(self, other: "_Refitted", r: Array) -> bool:
-        """Tell whether this is the other formula again, perhaps in another spelling."""
-        trees = self.fit.expressions[0], other.fit.expressions[0]
-        own, others = (evaluate(tree, {"r": r}) for tree in trees)
-        alike = form(trees[0]) == form(trees[1]) or np.median(np.abs(own - others) - SAME * np.abs(own)) <= 0
-        return self.cutoff == other.cutoff and bool(alike)
 
 
 def distil(law: Law, kernel: int, engines: Sequence[Engine], seed: int) -> Formula:
     """Return the formula of least description length, which is zero if the kernel has no support."""
-    exact = law.posterior
-    flattening = 1 + allowance(exact.summary, exact.sigma, law.differenced, ABSORBED) / FORGIVEN
-    posterior = condition(exact.summary, exact.priors, exact.sigma * flattening**0.5)
-    likelihood = _likelihood(posterior, kernel)
-    found = []
-    if law.acts(kernel):
-        r = _search_points(law, kernel)
-        predict = partial(exact.predict, kernel)
-        mean, sd = predict(r)[0], posterior.predict(kernel, r)[1]
-        freedom = max(float(posterior.freedom[kernel]), 3.0)
-        target = SearchTarget(("r",), r[:, None], mean, sd, evidence=freedom, seed=seed)
-        with progress.step("Searching for formulas"):
-            for attempt in (_search_kernel, _search_force, partial(_search_within_cutoff, predict=predict)):
-                found += attempt(engines, target, likelihood)
-                if any(each.cost < likelihood.loss(exact.values[kernel]) + SHORT for each in found):
-                    break
-    found = found or [_Refitted(refit([Number(0.0)], likelihood), "none", None)]
-    return _formula(law, posterior, kernel, sorted(found, key=lambda each: each.cost))
+    judge, found = Judge(law, kernel), list[Refitted]()
+    target = replace(search_target(judge), seed=seed)
+    with progress.step("Searching for formulas"):
+        for attempt in (search_kernel, search_force, _search_within_cutoff) if law.acts(kernel) else ():
+            found += attempt(judge, engines, target)
+            if any(each.cost < judge.loss_of_gp + SHORT for each in found):
+                break
+    found = found or [judge.refit(Number(0.0), "none", None)]
+    return judge.formula(min(found, key=lambda each: each.cost), found)
 
 
-def _likelihood(posterior: Posterior, kernel: int) -> _Likelihood:
-    summary, columns = posterior.summary.marginal, posterior.columns(kernel)
-    others = np.delete(summary.design @ posterior.factor, columns, axis=1)
-    upper = np.linalg.qr(np.vstack([others.T, posterior.sigma * np.eye(len(others))]), mode="r")
-    white = solve_triangular(upper, np.column_stack([summary.design[:, columns], summary.target]), trans=1)
-    return _Likelihood(summary.grid.nodes, white[:, :-1], white[:, -1])
-
-
-def _search_points(law: Law, kernel: int) -> Array:
-    """Spread points over the observed distances: half evenly in log r, and half evenly in r."""
+def search_target(judge: Judge) -> SearchTarget:
+    """Return the posterior over the observed distances: half evenly in log r, and half evenly in r."""
+    law, kernel = judge.law, judge.kernel
     low, high = law.distances.span(*law.structure.kernels[kernel][1:])
-    near = max(low, law.structure.grid.offset / 4)
-    return np.sort([*np.geomspace(near, high, POINTS // 2), *np.linspace(low, high, POINTS // 2)])
+    near = min(max(low, law.structure.grid.offset / 4), high)
+    r = np.sort([*np.geomspace(near, high, POINTS // 2), *np.linspace(low, high, POINTS // 2)])
+    mean, sd = law.posterior.predict(kernel, r)[0], judge.posterior.predict(kernel, r)[1]
+    return SearchTarget(
+        ("r",), r[:, None], mean, sd, evidence=max(float(judge.posterior.freedom[kernel]), 3.0)
+    )
 
 
-def _refitted(candidates: Sequence[Candidate], likelihood: _Likelihood) -> list[_Refitted]:
-    def allowed(tree: Expression) -> bool:
-        return is_safe(tree, {"r": likelihood.nodes})
+def search_kernel(judge: Judge, engines: Sequence[Engine], target: SearchTarget) -> list[Refitted]:
+    return _polished(judge, search(engines, target))
 
-    best: dict[str, _Refitted] = {}
+
+def search_force(judge: Judge, engines: Sequence[Engine], target: SearchTarget) -> list[Refitted]:
+    """Search for r φ(r), the size of the force, in which many laws are shorter."""
+    r = target.points[:, 0]
+    forces = search(engines, replace(target, values=r * target.values, sd=r * target.sd))
+    return _polished(
+        judge, [replace(each, expression=gather(each.expression) / Variable("r")) for each in forces]
+    )
+
+
+def _search_within_cutoff(judge: Judge, engines: Sequence[Engine], target: SearchTarget) -> list[Refitted]:
+    """Search only where the kernel is clearly not zero, then find where the best formula stops holding."""
+    r = target.points[:, 0]
+    reach = r[np.abs(target.values) > 3 * target.sd].max(initial=0)
+    inside = r < 0.95 * reach
+    if reach > 0.9 * r[-1] or inside.sum() < 10:
+        return []
+    near = replace(target, points=target.points[inside], values=target.values[inside], sd=target.sd[inside])
+    candidates = search(engines, near)
+    if not candidates:
+        return []
+    fine = np.linspace(0.8 * reach, min(2 * reach, r[-1]), 1000)
+    mean, sd = judge.law.posterior.predict(judge.kernel, fine)
+    gains = (mean**2 - (evaluate(candidates[0].expression, {"r": fine}) - mean) ** 2) / sd**2
+    cutoff = float(f"{fine[np.cumsum(np.where(np.isfinite(gains), gains, -np.inf)).argmax()]:.3g}")
+    return _polished(judge, candidates, cutoff) + _polished(judge, candidates[:3])
+
+
+def _polished(judge: Judge, candidates: Sequence[Candidate], cutoff: float | None = None) -> list[Refitted]:
+    """Refit, prune and snap the best candidates of each engine on the tracks."""
+    likelihood, found = judge.likelihood.within(cutoff), []
     for engine in dict.fromkeys(candidate.engine for candidate in candidates):
         for candidate in [each for each in candidates if each.engine == engine][:REFITTED]:
             fit = refit([tidy(candidate.expression)], likelihood)
-            if not np.isfinite(fit.cost) or not allowed(fit.expressions[0]):
+            if not np.isfinite(fit.cost) or not likelihood.allows(fit.expressions[0]):
                 continue
-            fit = snap(prune(fit, likelihood, allowed), likelihood, allowed)
+            fit = snap(prune(fit, likelihood, likelihood.allows), likelihood, likelihood.allows)
             if (powers := _as_powers(fit.expressions[0])) is not None:
                 fit = refit([powers], likelihood)
-            key = form(fit.expressions[0])
-            if fit.expressions[0] != Number(0.0) and (
-                key not in best or fit.cost < best[key].fit.cost - 0.01
-            ):
-                best[key] = _Refitted(fit, engine, likelihood.cutoff)
-    return sorted(best.values(), key=lambda each: each.cost)
+            if fit.expressions[0] != Number(0.0):
+                found.append(Refitted(fit, engine, cutoff))
+    return found
 
 
 def _as_powers(tree: Expression) -> Expression | None:
@@ -163,72 +115,3 @@ def _as_powers(tree: Expression) -> Expression | None:
             for scale, power in sorted(pairs, key=lambda pair: -pair[1])
         )
     )
-
-
-def _search_kernel(
-    engines: Sequence[Engine], target: SearchTarget, likelihood: _Likelihood
-) -> list[_Refitted]:
-    return _refitted(search(engines, target), likelihood)
-
-
-def _search_force(
-    engines: Sequence[Engine], target: SearchTarget, likelihood: _Likelihood
-) -> list[_Refitted]:
-    """Search for r φ(r), the size of the force, in which many laws are shorter."""
-    r = target.points[:, 0]
-    forces = search(engines, replace(target, values=r * target.values, sd=r * target.sd))
-    return _refitted(
-        [replace(each, expression=gather(each.expression) / Variable("r")) for each in forces], likelihood
-    )
-
-
-def _search_within_cutoff(
-    engines: Sequence[Engine],
-    target: SearchTarget,
-    likelihood: _Likelihood,
-    predict: Callable[[Array], tuple[Array, Array]],
-) -> list[_Refitted]:
-    """Search only where the kernel is clearly not zero, then find where the best formula stops holding."""
-    r = target.points[:, 0]
-    reach = r[np.abs(target.values) > 3 * target.sd].max(initial=0)
-    inside = r < 0.95 * reach
-    if reach > 0.9 * r[-1] or inside.sum() < 10:
-        return []
-    near = replace(target, points=target.points[inside], values=target.values[inside], sd=target.sd[inside])
-    candidates = search(engines, near)
-    if not candidates:
-        return []
-    fine = np.linspace(0.8 * reach, min(2 * reach, r[-1]), 1000)
-    mean, sd = predict(fine)
-    gains = (mean**2 - (evaluate(candidates[0].expression, {"r": fine}) - mean) ** 2) / sd**2
-    cutoff = float(f"{fine[np.cumsum(np.nan_to_num(gains, nan=-np.inf)).argmax()]:.3g}")
-    return _refitted(candidates, likelihood.cut_at(cutoff)) + _refitted(candidates[:3], likelihood)
-
-
-def _formula(law: Law, posterior: Posterior, kernel: int, found: list[_Refitted]) -> Formula:
-    """Refit the other parameters beside the best formula, whose own uncertainty adds to theirs."""
-    best, summary, columns = found[0], posterior.summary, posterior.columns(kernel)
-    inside = summary.grid.nodes < (best.cutoff or np.inf)
-    values, slopes = jacobian(best.fit.expressions[0], {"r": summary.grid.nodes[inside]})
-    design = summary.design[:, columns][:, inside]
-    others = replace(summary, design=np.delete(summary.design, columns, axis=1))
-    priors = [prior for index, prior in enumerate(posterior.priors) if index != kernel]
-
-    def beside(target: Array) -> Posterior:
-        return condition(replace(others, target=target), priors, posterior.sigma)
-
-    rest = beside(summary.target - design @ values)
-    pulls = np.reshape([beside(design @ slope).step for slope in slopes], (len(slopes), len(law.origin)))
-    errors = np.sqrt(rest.step_errors**2 + np.einsum("cp,cd,dp->p", pulls, best.fit.covariance, pulls))
-    forms = tuple(
-        Form(
-            each.fit.expressions[0],
-            each.cutoff,
-            each.fit.loss - best.fit.loss,
-            each.cost - best.cost,
-            each.engine,
-        )
-        for index, each in enumerate(found)
-        if not any(each.repeats(better, summary.grid.nodes) for better in found[:index])
-    )
-    return Formula(law, kernel, forms, best.fit.standard_errors, law.origin + rest.step, errors)

@@ -18,6 +18,8 @@ MAX_FRAMES = 200
 WORK, OVERHEAD = 3e7, 1500
 # Pictures need no more than this relative accuracy.
 TOLERANCE = 1e-5
+# Noise below this share of the signal's variance is the method's error more than a random force.
+NOISY = 0.01
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,7 @@ def forecast(law: Law, motion: Motion, seed: int = 0) -> Forecast:
         return system.force(x, v)
 
     summary = law.posterior.summary
-    noisy = bool(law.noise.get("diffusion")) and not summary.explains_nearly_all(law.posterior.sigma)
+    noisy = bool(law.noise.get("diffusion")) and summary.noise_share(law.posterior.sigma) > NOISY
     crowd = replace(system.crowd, divisor=tracks.divisor[[first]])
     states = replace(system, force=counted, crowd=crowd, tolerance=TOLERANCE).states(
         start.x,

@@ -2,7 +2,9 @@
 
 import math
 import os
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -17,7 +19,8 @@ from eqdisc.particles.dynamics import checked_start
 from eqdisc.particles.law import Law
 from eqdisc.particles.potential import lammps_table, symbolic_potential
 from eqdisc.symbolic.evaluation import evaluate
-from eqdisc.symbolic.expression import Constant, Expression, Number, complexity, constants
+from eqdisc.symbolic.export.typeset import MATHML, Typesetter
+from eqdisc.symbolic.expression import Constant, Expression, Number, complexity, constants, slots
 from eqdisc.symbolic.printing import to_sympy, to_text
 
 # The data cannot tell a form from the best one if it fits within this many nats, a likelihood ratio of 20.
@@ -45,6 +48,7 @@ class Formula:
         forms: All that were refitted, best first.
         errors: The standard errors of the best one's constants.
         flat: The law's other parameters, refitted beside it, with `flat_errors`.
+        steps: The arguments of each call of `refine` that led here.
     """
 
     law: Law
@@ -53,6 +57,7 @@ class Formula:
     errors: Array
     flat: Array
     flat_errors: Array
+    steps: tuple[dict[str, Any], ...] = ()
 
     @property
     def tree(self) -> Expression:
@@ -73,18 +78,24 @@ class Formula:
         return self.tree != Number(0.0)
 
     @property
+    def constant_names(self) -> list[str]:
+        return [each.name or f"c{place + 1}" for place, each in enumerate(slots([self.tree])[1])]
+
+    @property
     def constants(self) -> pd.DataFrame:
         """The formula's fitted constants from left to right, then the other parameters as refitted."""
-        values = constants(self.tree)
-        names = [f"c{place + 1}" for place in range(len(values))]
         others = self.law.constants(self.flat, self.flat_errors)
-        rows = [*zip(names, values, self.errors, strict=True), *others.itertuples(index=False)]
+        rows = [
+            *zip(self.constant_names, constants(self.tree), self.errors, strict=True),
+            *others.itertuples(index=False),
+        ]
         return pd.DataFrame(rows, columns=others.columns)
 
     @property
     def candidates(self) -> pd.DataFrame:
         """Every refitted form, best first. `plausible` marks those that fit as well as the best."""
-        weights = np.exp([-each.cost for each in self.forms])
+        costs = np.array([each.cost for each in self.forms])
+        weights = np.exp(costs.min() - costs)
         return pd.DataFrame(
             {
                 "formula": self._text(each),
@@ -130,6 +141,38 @@ class Formula:
         kernels = self.law.draw(None)[0] | {self.kernel: self}
         return self.law.system(kernels, self.flat, x, ids).simulate(x, v, times)
 
+    def refine(
+        self,
+        *,
+        candidate: int | None = None,
+        form: str | None = None,
+        fix: Mapping[str, float] | None = None,
+        seconds: float | None = None,
+        engine: str = "auto",
+    ) -> "Formula":
+        """Return a new formula after one of these actions, refitted together with the force's parameters.
+
+        Args:
+            candidate: Choose this row of `candidates`.
+            form: Impose a formula in r, such as "a*exp(-r/b)/r".
+            fix: Hold some of the formula's own `constants` at these values.
+            seconds: Search for about this much longer, with `engine`.
+        """
+        from eqdisc.particles.refinement import refine
+
+        given = {
+            "candidate": candidate,
+            "form": form,
+            "fix": fix,
+            "seconds": seconds,
+            "engine": seconds and engine,
+        }
+        return refine(self, {name: value for name, value in given.items() if value is not None})
+
+    def replay(self, steps: Iterable[Mapping[str, Any]]) -> "Formula":
+        """Apply the `steps` of another formula to this one."""
+        return reduce(lambda formula, step: formula.refine(**step), steps, self)
+
     def to_lammps(self, path: str | os.PathLike[str] | None = None, keyword: str = "EQDISC") -> str:
         """Return the text for LAMMPS's `pair_style table`, and write it if there is a path."""
         self._require_distance()
@@ -149,11 +192,20 @@ class Formula:
     def __repr__(self) -> str:
         name = self.law.kernel_name(self.kernel)
         if not self.interacts:
-            return f"{name} = 0  (no interaction: the data gives no evidence of one)"
+            return f"{name} = 0" + "  (no interaction: no evidence of one)" * (not self.law.acts(self.kernel))
         lines = [f"{name} = {self._text(self.forms[0])}"]
         if self.rivals:
             lines += ["The data cannot tell it from:", *(f"  {self._text(each)}" for each in self.rivals[:5])]
         return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        right = Typesetter(MATHML, self.digits).whole(self.tree)
+        left = MATHML.name(self.law.kernel_name(self.kernel)) + MATHML.sign % "="
+        within = f" for r &lt; {self.cutoff:g}" if self.cutoff and self.interacts else ""
+        tables = self.constants, self.candidates.drop(columns="expression").head()
+        return f'<p><math displaystyle="true">{left}{right}</math>{within}</p>' + "".join(
+            each.to_html() for each in tables
+        )
 
     def _text(self, form: Form) -> str:
         cutoff = form.cutoff or self.law.structure.cutoff

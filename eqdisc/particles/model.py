@@ -1,5 +1,6 @@
 """`InteractionGP`, the estimator that users meet."""
 
+import copy
 import logging
 import os
 from collections.abc import Sequence
@@ -218,6 +219,14 @@ class InteractionGP:
             formulas = [distil(self.law_, kernel, engines, seed) for kernel in kernels]
         self.formulas_ |= {self.law_.kernel_name(formula.kernel): formula for formula in formulas}
         return formulas
+
+    def with_formula(self, formula: Formula) -> Self:
+        """Return a copy of the model that saves, exports and reports with this formula for its kernel."""
+        if not np.array_equal(formula.law.posterior.summary.target, self.law_.posterior.summary.target):
+            raise InputError("That formula was distilled from another fit. Use one of this model's own.")
+        model = copy.copy(self)
+        model.formulas_ = self.formulas_ | {self.law_.kernel_name(formula.kernel): formula}
+        return model
 
     def held_out(self) -> HeldOut:
         """Refit on the first 70% of the frames, and score forecasts of the rest against no interaction."""

@@ -56,9 +56,9 @@ class Summary:
         """Return the step that fits best beside kernels with these values."""
         return self._linear_parts[1] @ (self.target - self.design @ values.ravel())
 
-    def explains_nearly_all(self, sigma: float) -> bool:
-        """Tell whether noise of this level is under 1% of the signal's variance."""
-        return self.count * sigma**2 < 0.01 * float(self.target @ self.target)
+    def noise_share(self, sigma: float) -> float:
+        """Return the variance of noise at this level over the signal's."""
+        return self.count * sigma**2 / (float(self.target @ self.target) or float(np.finfo(float).tiny))
 
     def thinned(self, factor: float) -> "Summary":
         """Count every `factor` observations as one."""

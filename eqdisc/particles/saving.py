@@ -79,4 +79,12 @@ def formula_state(formula: Formula) -> State:
 
 def formula_from_state(state: State, law: Law) -> Formula:
     forms = tuple(Form(**form | {"tree": from_json(form["tree"])}) for form in state["forms"])
-    return Formula(law, state["kernel"], forms, state["errors"], state["flat"], state["flat_errors"])
+    return Formula(
+        law,
+        state["kernel"],
+        forms,
+        state["errors"],
+        state["flat"],
+        state["flat_errors"],
+        tuple(state["steps"]),
+    )

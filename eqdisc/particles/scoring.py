@@ -11,7 +11,7 @@ from eqdisc.particles.design import Structure
 from eqdisc.particles.dispersion import stretches
 from eqdisc.particles.fitting import converge, first_fit
 from eqdisc.particles.law import Law
-from eqdisc.particles.selection import fewest_observations
+from eqdisc.particles.selection import CELLS, fewest_observations
 
 TRAINING_SHARE = 0.7
 # Errors are scored by a Student-t with these degrees of freedom, so that a few tracking faults do not decide.
@@ -54,6 +54,8 @@ def held_out(motion: Motion, law: Law) -> HeldOut:
         or min(each.observations.target.size for each in (train, test)) < fewest_observations(structure)
     ):
         raise InputError("There are too few frames to hold some out. Add frames or runs.")
+    # A forecast from one state is never exact enough to need a refined grid.
+    structure = replace(structure, grid=replace(structure.grid, cells=min(structure.grid.cells, CELLS)))
     alone = replace(structure, kinds=(), learn_strengths=False, learn_masses=False)
     gains = _log_densities(train, test, structure, unit) - _log_densities(train, test, alone, unit)
     stretch = stretches(test)

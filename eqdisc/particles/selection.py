@@ -27,6 +27,8 @@ CELLS, MAX_CELLS, ALL_CELLS = 48, 192, 768
 CLOSE = 0.01
 # Clusters that collapse give distances over many decades. Only a singular kernel needs a grid on all of them.
 FIRST_RANGE = 200.0
+# No grid is refined once the error is below this share of the signal.
+EXACT = 1e-6
 # A term that the user did not ask for must add this many nats. Chance adds under five, 99 times in 100.
 DECISIVE = 8.0
 # The same in a classical test: the chance of adding a term that is not there.
@@ -56,11 +58,11 @@ def allowance(summary: Summary, sigma: float, differenced: bool, share: float = 
     """Return the χ² that the method's own small errors can account for, as those do not average out.
 
     They stay below a `share` of the noise variance, as they add to it. They also
-    stay below 1% of the signal when observations
+    stay below 0.3% of the signal when observations
     are differenced, and below 0.01% when only the splines approximate.
     """
     signal = float(summary.target @ summary.target) / sigma**2
-    return min(share * summary.count, (1e-2 if differenced else 1e-4) ** 2 * signal)
+    return min(share * summary.count, (3e-3 if differenced else 1e-4) ** 2 * signal)
 
 
 @dataclass(frozen=True)
@@ -251,7 +253,7 @@ def _finer_grid(fit: Fit) -> Structure | None:
     if cells > _most_cells(fit.structure):
         return None
     steep = [prior for prior in posterior.priors if prior.sd(grid.nodes[0]) > 1.5 * prior.sd(grid.nodes[2])]
-    if posterior.freedom.max() < grid.size / 5:
+    if posterior.freedom.max() < grid.size / 5 or posterior.summary.noise_share(posterior.sigma) < EXACT**2:
         return None
     offset = min([grid.offset, *(prior.offset * prior.unit for prior in steep)])
     return replace(fit.structure, grid=replace(grid, cells=cells, offset=offset))

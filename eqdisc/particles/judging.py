@@ -1,0 +1,130 @@
+"""Formulas for one kernel, refitted and ranked on the tracks.
+
+The summary holds the tracks' whole likelihood for any function of r, so a refit needs no pass over pairs.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from eqdisc.arrays import Array
+from eqdisc.particles.formula import Form, Formula
+from eqdisc.particles.law import Law
+from eqdisc.particles.posterior import Posterior, condition
+from eqdisc.particles.selection import allowance
+from eqdisc.symbolic.algebra import form
+from eqdisc.symbolic.domain import is_safe
+from eqdisc.symbolic.evaluation import evaluate, jacobian
+from eqdisc.symbolic.expression import Expression
+from eqdisc.symbolic.refit import Fit, Quadratic, refit
+
+# The likelihood is flattened until the method's own errors are worth this χ², about one term of a formula.
+FORGIVEN = 10.0
+# The GP absorbs most of such an error, so it may be this many times the variance that is left as noise.
+ABSORBED = 3.0
+# The description length of a cutoff, in nats.
+CUTOFF_COST = 8.0
+# The splines ring for this many nodes on each side of a jump, so those are left free.
+RINGING = 3
+# Two spellings of one curve end their refits within this share of each other.
+SAME = 1e-6
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """target ~ N(design · φ(nodes), I), with α and the other kernels integrated out."""
+
+    nodes: Array
+    design: Array
+    target: Array
+
+    def __call__(self, trees: Sequence[Expression]) -> Quadratic:
+        values, slopes = jacobian(trees[0], {"r": self.nodes})
+        residual: Array = self.design @ values - self.target
+        slopes = slopes @ self.design.T
+        return Quadratic(float(residual @ residual) / 2, slopes @ residual, slopes @ slopes.T)
+
+    def allows(self, tree: Expression) -> bool:
+        return is_safe(tree, {"r": self.nodes})
+
+    def within(self, cutoff: float | None) -> "Likelihood":
+        """Return the likelihood of formulas that are zero beyond the cutoff."""
+        if cutoff is None:
+            return self
+        inside = max(int(np.searchsorted(self.nodes, cutoff)) - RINGING, 1)
+        free = np.linalg.qr(self.design[:, inside : inside + 2 * RINGING])[0]
+        design, target = (each - free @ (free.T @ each) for each in (self.design[:, :inside], self.target))
+        return Likelihood(self.nodes[:inside], design, target)
+
+
+@dataclass(frozen=True)
+class Refitted:
+    fit: Fit
+    engine: str
+    cutoff: float | None
+
+    @property
+    def tree(self) -> Expression:
+        return self.fit.expressions[0]
+
+    @property
+    def cost(self) -> float:
+        return self.fit.cost + CUTOFF_COST * (self.cutoff is not None)
+
+    def repeats(self, other: "Refitted", r: Array) -> bool:
+        """Tell whether this is the other formula again, perhaps in another spelling."""
+        own, others = (evaluate(each.tree, {"r": r}) for each in (self, other))
+        alike = (
+            form(self.tree) == form(other.tree) or np.median(np.abs(own - others) - SAME * np.abs(own)) <= 0
+        )
+        return self.cutoff == other.cutoff and bool(alike)
+
+
+class Judge:
+    """What the tracks say about one kernel, with the method's own errors forgiven."""
+
+    def __init__(self, law: Law, kernel: int) -> None:
+        self.law, self.kernel, exact = law, kernel, law.posterior
+        flattening = 1 + allowance(exact.summary, exact.sigma, law.differenced, ABSORBED) / FORGIVEN
+        self.posterior = condition(exact.summary, exact.priors, exact.sigma * flattening**0.5)
+        summary, columns = exact.summary.marginal, exact.columns(kernel)
+        others = np.delete(summary.design @ exact.factor, columns, axis=1)
+        upper = np.linalg.qr(np.vstack([others.T, self.posterior.sigma * np.eye(len(others))]), mode="r")
+        white = solve_triangular(
+            upper, np.column_stack([summary.design[:, columns], summary.target]), trans=1
+        )
+        self.likelihood = Likelihood(summary.grid.nodes, white[:, :-1], white[:, -1])
+        self.loss_of_gp = float(((white @ [*exact.values[kernel], -1]) ** 2).sum()) / 2
+
+    def refit(self, tree: Expression, engine: str, cutoff: float | None) -> Refitted:
+        return Refitted(refit([tree], self.likelihood.within(cutoff)), engine, cutoff)
+
+    def formula(self, best: Refitted, others: Sequence[Refitted]) -> Formula:
+        """Return the chosen form with its rivals, and with the law's other parameters refitted beside it."""
+        found = [best, *sorted(others, key=lambda each: each.cost)]
+        forms = tuple(
+            Form(each.tree, each.cutoff, each.fit.loss - best.fit.loss, each.cost - best.cost, each.engine)
+            for index, each in enumerate(found)
+            if not any(each.repeats(earlier, self.likelihood.nodes) for earlier in found[:index])
+        )
+        return Formula(self.law, self.kernel, forms, best.fit.standard_errors, *self._flat_parameters(best))
+
+    def _flat_parameters(self, best: Refitted) -> tuple[Array, Array]:
+        """Return their values, and their errors, to which the formula's own uncertainty adds."""
+        posterior, origin = self.posterior, self.law.origin
+        summary, columns = posterior.summary, posterior.columns(self.kernel)
+        inside = summary.grid.nodes < (best.cutoff or np.inf)
+        values, slopes = jacobian(best.tree, {"r": summary.grid.nodes[inside]})
+        design = summary.design[:, columns][:, inside]
+        others = replace(summary, design=np.delete(summary.design, columns, axis=1))
+        priors = [prior for index, prior in enumerate(posterior.priors) if index != self.kernel]
+
+        def beside(target: Array) -> Posterior:
+            return condition(replace(others, target=target), priors, posterior.sigma)
+
+        rest = beside(summary.target - design @ values)
+        pulls = np.reshape([beside(design @ slope).step for slope in slopes], (len(slopes), len(origin)))
+        variance = rest.step_errors**2 + np.einsum("cp,cd,dp->p", pulls, best.fit.covariance, pulls)
+        return origin + rest.step, np.sqrt(variance)
