@@ -21,6 +21,8 @@ def load(path: str | os.PathLike[str]) -> Any:
     if Path(path).expanduser().is_dir():
         path = Path(path) / RESULT_NAME
     kind, state = read(path)
+    if kind == "checkpoint":
+        raise InputError(f"{path} is from a run that did not finish. Run that command again to resume it.")
     if kind not in _KINDS:
         raise InputError(f"{path} holds a kind of result that this version lacks ({kind!r}). Upgrade eqdisc.")
     rebuild = resolve_name(_KINDS[kind])

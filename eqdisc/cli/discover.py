@@ -4,7 +4,16 @@ import argparse
 import logging
 
 from eqdisc import progress
-from eqdisc.cli.output import REPORT, RESULT, add_result_arguments, result_folder, say, say_json
+from eqdisc.cli.output import (
+    CHECKPOINT,
+    REPORT,
+    RESULT,
+    add_result_arguments,
+    result_folder,
+    say,
+    say_json,
+    still_free,
+)
 
 log = logging.getLogger(__name__)
 
@@ -71,8 +80,14 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.test:
         # A mistake in this file should show before the fit.
         split_target(arguments.test, arguments.target)
-    found = discover(arguments.files, arguments.target, **options)
+    checkpoint = folder / CHECKPOINT
+    found = discover(arguments.files, arguments.target, checkpoint=checkpoint, **options)
+    if not arguments.json:
+        # Printed first, so that a full disk cannot take the equation with it.
+        say(f"\n{found.summary()}\n")
+    folder = still_free(folder, arguments)
     found.save(folder / RESULT)
+    checkpoint.unlink(missing_ok=True)
     log.info(f"Saved {folder / RESULT}.")
     scores = found.score(arguments.test) if arguments.test else None
     with progress.step("Writing the report"):
@@ -83,5 +98,5 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.json:
         files = {"result": folder / RESULT, "report": folder / REPORT}
         say_json({**found.to_dict(), "test": scores and scores.figures, "files": files})
-    else:
-        say(f"\n{found.summary()}" + (f"\n\n{scores}" if scores else ""))
+    elif scores:
+        say(f"\n{scores}")

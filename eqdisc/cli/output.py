@@ -5,6 +5,7 @@ import json
 import math
 import os
 import sys
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,7 @@ from eqdisc.progress import printable
 if TYPE_CHECKING:
     from eqdisc.discovery import Discovery
 
-RESULT, REPORT = "result.eqdisc", "report.html"
+RESULT, REPORT, CHECKPOINT = "result.eqdisc", "report.html", "gp.checkpoint"
 
 
 def add_result_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,15 +29,24 @@ def add_result_arguments(parser: argparse.ArgumentParser) -> None:
 
 def result_folder(arguments: argparse.Namespace) -> Path:
     """Return the folder for the result. Call it before fitting, so that no work is done in vain."""
-    folder = arguments.out and arguments.out.expanduser()
-    number = 1
-    while folder is None:
-        if not Path(f"eqdisc-{number}").exists():
-            folder = Path(f"eqdisc-{number}")
-        number += 1
+    folder = arguments.out.expanduser() if arguments.out else _unused(Path("eqdisc"))
     for name in (RESULT, REPORT):
         check_writable(folder / name, arguments.force)
     return folder
+
+
+def still_free(folder: Path, arguments: argparse.Namespace) -> Path:
+    """Return the folder, or a new one beside it if another run has put its result there meanwhile."""
+    return _unused(folder) if (folder / RESULT).exists() and not arguments.force else folder
+
+
+def _unused(stem: Path) -> Path:
+    """The first of stem-1, stem-2, … that is new, or that holds only what an unfinished run left."""
+    folders = (stem.absolute().with_name(f"{stem.absolute().name}-{number}") for number in count(1))
+    found = next(
+        f for f in folders if not f.exists() or (f.is_dir() and list(f.iterdir()) == [f / CHECKPOINT])
+    )
+    return Path(os.path.relpath(found))
 
 
 def check_writable(path: Path, force: bool) -> None:
@@ -68,6 +78,7 @@ def say(text: str) -> None:
     """Print text. Control characters, and those that the terminal lacks, are spelled out."""
     encoding = sys.stdout.encoding or "utf-8"
     sys.stdout.write(printable(text).encode(encoding, "backslashreplace").decode(encoding) + "\n")
+    sys.stdout.flush()
 
 
 def say_json(value: Any) -> None:

@@ -1,6 +1,7 @@
 """`discover`: from a table to a stochastic equation."""
 
 import logging
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from numbers import Integral
@@ -12,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from eqdisc.data import Labelled, split_target
 from eqdisc.data.profiles import Request
+from eqdisc.discovery.checkpoint import fit_or_resume
 from eqdisc.discovery.components import Searcher
 from eqdisc.discovery.conclusion import conclude, for_use, held_out_score
 from eqdisc.discovery.distil import Settings, distil
@@ -68,6 +70,7 @@ def discover(
     max_constants: int = 30,
     validation: str | None = "auto",
     weights: str | None = "auto",
+    checkpoint: str | os.PathLike[str] | None = None,
 ) -> Discovery:
     """Find an equation for the distribution of one column given the others.
 
@@ -83,6 +86,7 @@ def discover(
         validation: Which rows give the reported scores: "time", "space", "random", a column of groups,
             "auto", or None for no such rows. The final constants use all rows in any case.
         weights: A column of row weights, or None. "auto" weights the cells of a grid by their areas.
+        checkpoint: A file in which the GP is kept before the search. A like run resumes from it.
     """
     from eqdisc.gp import AdditiveGP
 
@@ -91,9 +95,9 @@ def discover(
         raise InputError(f"max_constants is {max_constants!r}. Give a whole number, such as 30.")
     data = split_target(table, target, inputs, exclude, weights)
     split = choose_split(data, validation, seed)
-    train = np.flatnonzero(~split.test) if split else slice(None)
+    train = np.flatnonzero(~split.test) if split else np.arange(len(data.y))
     with open_engines(engine) as engines, threadpool_limits(1, "blas"):
-        frame = data.inputs.iloc[train]
+        known = data.take(train) if split else data
         model = AdditiveGP(
             likelihood,
             max_order,
@@ -102,11 +106,7 @@ def discover(
             surface_pressure=surface_pressure,
             resolution=resolution,
         )
-        model.fit(
-            frame,
-            pd.Series(data.y[train], name=data.target),
-            None if data.weights is None else data.weights[train],
-        )
+        model = fit_or_resume(model, known, checkpoint)
         notes = [*data.notes, *model.schema_.notes, *leaks(data)]
         for note in notes:
             log.info(note)
@@ -114,7 +114,7 @@ def discover(
         everything = Rows(model.schema_.names, model.encode(data.inputs), data.y, data.weights)
         rows = everything.take(train) if split else everything
         test = everything.take(np.flatnonzero(split.test)) if split else None
-        working = rows.working(model.likelihood_, np.ascontiguousarray(model.predict_f(frame)[0].T))
+        working = rows.working(model.likelihood_, np.ascontiguousarray(model.predict_f(known.inputs)[0].T))
         settings = Settings(max_order, max_constants, allowed, any_family=likelihood == "auto")
         found = distil(model, rows, working, searcher(engines, allowed, seed), settings)
         front = conclude(found.front, found.chosen, found.dispersion, test, everything)

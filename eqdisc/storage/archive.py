@@ -1,5 +1,6 @@
 """A result file is a zip of `result.json` and the `.npy` arrays that it refers to. Reading runs no code."""
 
+import hashlib
 import io
 import json
 import math
@@ -37,8 +38,9 @@ def write(path: str | os.PathLike[str], kind: str, state: dict[str, Any]) -> Non
         members[name] = buffer.getvalue()
         return {_ARRAY: name}
 
-    index = {"format": "eqdisc", "version": VERSION, "kind": kind, "state": state}
-    members[_INDEX] = json.dumps(index, default=refer).encode()
+    plain = json.loads(json.dumps(state, default=refer))
+    head = {"format": "eqdisc", "version": VERSION, "kind": kind, "sha256": _digest(kind, plain, members)}
+    members[_INDEX] = json.dumps({**head, "state": plain}).encode()
     _check_size(path, {name: len(content) for name, content in members.items()})
     with replacing(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
         for name, content in members.items():
@@ -78,26 +80,36 @@ def _check_size(path: str | os.PathLike[str], sizes: dict[str, int]) -> None:
 
 
 def _unpack(archive: zipfile.ZipFile, path: str | os.PathLike[str]) -> tuple[str, dict[str, Any]]:
-    unread = {member.filename: member for member in archive.infolist()}
-
-    def take(name: str) -> bytes:
-        # Each member is read once and only to its declared size, so the limit on size holds.
-        member = unread.pop(name)
+    def take(member: zipfile.ZipInfo) -> bytes:
+        # A member is read only to its declared size, so the limit on size holds.
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise damaged(path)
         with archive.open(member) as stream:
             return stream.read(member.file_size)
 
-    text = take(_INDEX)
+    text = take(archive.getinfo(_INDEX))
     head = json.loads(text)
-    if head["format"] != "eqdisc" or not isinstance(head["state"], dict):
+    if head["format"] != "eqdisc":
         raise damaged(path)
     if head["version"] > VERSION:
         raise InputError(f"{path} was saved by a newer eqdisc (format {head['version']}). Upgrade eqdisc.")
+    members = {name: take(archive.getinfo(name)) for name in set(archive.namelist()) if name.endswith(".npy")}
+    # The zip's own checksums do not notice a file that was unpacked, changed and packed again.
+    digest = _digest(head["kind"], head["state"], members)
+    if head.get("sha256", digest) != digest or not isinstance(head["state"], dict):
+        raise damaged(path)
+    # Each array is used once, so many references cannot multiply its size.
     index = json.loads(
-        text, object_hook=lambda node: _array(take(node[_ARRAY])) if _is_reference(node) else node
+        text, object_hook=lambda node: _array(members.pop(node[_ARRAY])) if _is_reference(node) else node
     )
     return str(index["kind"]), index["state"]
+
+
+def _digest(kind: str, state: Any, arrays: dict[str, bytes]) -> str:
+    digest = hashlib.sha256(json.dumps([kind, state], sort_keys=True).encode())
+    for name in sorted(arrays):
+        digest.update(arrays[name])
+    return digest.hexdigest()
 
 
 def _is_reference(node: dict[str, Any]) -> bool:

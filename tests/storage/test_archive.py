@@ -76,3 +76,13 @@ def test_a_damaged_file_gives_the_right_state_or_our_error(tmp_path_factory, pla
     except InputError:
         return
     np.testing.assert_equal(state, STATE)
+
+
+@pytest.mark.parametrize(("old", "new"), [(b"0.1", b"0.2"), (b'"n"', b'"m"'), (b"<f8", b"<i8")])
+def test_a_file_that_was_changed_and_packed_again_is_refused(tmp_path, old, new):
+    storage.write(tmp_path / "r", "k", STATE)
+    with zipfile.ZipFile(tmp_path / "r") as source, zipfile.ZipFile(tmp_path / "changed", "w") as copy:
+        for name in source.namelist():
+            copy.writestr(name, source.read(name).replace(old, new))
+    with pytest.raises(InputError, match="damaged"):
+        storage.read(tmp_path / "changed")

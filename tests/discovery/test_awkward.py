@@ -1,15 +1,19 @@
 """A seeded sweep of awkward tables. AWKWARD_CASES=500 makes it a long one."""
 
+import json
 import os
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from eqdisc import AdditiveGP
+import eqdisc
 from eqdisc.errors import InputError
 from eqdisc.likelihoods import FAMILIES
+from eqdisc.report.tables import write_report
+from eqdisc.symbolic.export import LANGUAGES
 
+NAMES = ["lambda", "E", "I", "gamma", "T (°C)", "a-b", "温度", "mean", "c1", "$x$", "pi"]
 COLUMNS = [
     lambda rng, n: rng.normal(size=n),
     lambda rng, n: 1e9 + rng.uniform(size=n),
@@ -48,18 +52,31 @@ def awkward(seed):
         y = [y, y * 1e-12, y * 1e12, y.round(), np.r_[1e6 * abs(y[0]), y[1:]], np.exp(signal)][
             rng.integers(6)
         ]
-    return X, y, AdditiveGP(name if rng.random() < 0.8 else "auto", int(rng.integers(1, 4)))
+    X.columns = [NAMES[(seed + j) % len(NAMES)] if old[0] == "c" else old for j, old in enumerate(X)]
+    options = {"likelihood": name if rng.random() < 0.8 else "auto", "max_order": int(rng.integers(1, 4))}
+    return X.assign(y=y), options
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
-@pytest.mark.parametrize("seed", range(int(os.environ.get("AWKWARD_CASES", 33))))
-def test_an_awkward_table_gives_finite_predictions_or_a_clear_error(seed):
-    X, y, model = awkward(seed)
+@pytest.mark.parametrize("seed", range(int(os.environ.get("AWKWARD_CASES", 15))))
+def test_an_awkward_table_gives_finite_predictions_or_a_clear_error(seed, tmp_path):
+    table, options = awkward(seed)
     try:
-        model.fit(X, y)
+        found = eqdisc.discover(table, "y", engine="builtin", **options)
     except InputError as error:
         assert "'y'" in str(error)
         return
-    assert np.isfinite(model.predict(X)).all()
-    assert np.isfinite(model.log_prob(X, y)).all()
-    assert np.isfinite(model.sobol()[["index", "lower", "upper"]].to_numpy(float)).all()
+    found.save(tmp_path / "result.eqdisc")
+    loaded = eqdisc.load(tmp_path)
+    np.testing.assert_array_equal(loaded.predict(table), found.predict(table))
+    for values in (found.predict(table), found.log_prob(table), found.sample(table, seed=0)):
+        assert np.isfinite(values).all()
+    assert np.isfinite(loaded.model.predict(table)).all()
+    assert np.isfinite(loaded.model.log_prob(table, table.y)).all()
+    assert np.isfinite(loaded.sobol[["index", "lower", "upper"]].to_numpy(float)).all()
+    assert loaded.summary() == found.summary()
+    assert set(loaded.equations) == set(found.parameters(table))
+    assert json.dumps(loaded.to_dict())
+    assert all(map(loaded.export, LANGUAGES))
+    if seed % 10 == 0:
+        write_report(loaded, tmp_path / "report.html")
