@@ -8,6 +8,7 @@ _HOMES = {
     "AdditiveGP": "eqdisc.gp",
     "Discovery": "eqdisc.discovery",
     "EqdiscError": "eqdisc.errors",
+    "EquationRegressor": "eqdisc.discovery.estimator",
     "discover": "eqdisc.discovery.pipeline",
     "fit_formula": "eqdisc.discovery.formula",
     "load": "eqdisc.loading",

@@ -80,7 +80,9 @@ def _points(rows: Rows, inputs: Sequence[str], weights: Array) -> Array:
     return sample[np.concatenate([chosen, edges])]
 
 
-def _target(component: Any, rows: Rows, weights: Array, information: float) -> tuple[SearchTarget, float]:
+def component_target(
+    component: Any, rows: Rows, weights: Array, information: float
+) -> tuple[SearchTarget, float]:
     """Return the search for a component, and the component's worth in nats."""
     points = _points(rows, component.inputs, weights)
     mean, sd = component.predict(points)
@@ -132,7 +134,7 @@ def distil_components(
     jobs = []
     for component in components:
         weights = working.weights[parameters.index(component.parameter)]
-        jobs.append((component.parameter, *_target(component, few, weights[sample], weights.sum())))
+        jobs.append((component.parameter, *component_target(component, few, weights[sample], weights.sum())))
     jobs = sorted((job for job in jobs if job[2] > _MIN_WORTH), key=lambda job: -job[2])[:_MAX_COMPONENTS]
     owed: dict[tuple[str, str], list[Callable[[Array], Array]]] = {}
     found = []

@@ -11,7 +11,6 @@ from threadpoolctl import threadpool_limits
 
 from eqdisc import progress
 from eqdisc.arrays import Array
-from eqdisc.data import split_target
 from eqdisc.discovery import additive
 from eqdisc.discovery.components import Searcher, distil_components, searchable
 from eqdisc.discovery.equation import Equation
@@ -94,12 +93,7 @@ def sample_equations(found: Discovery, count: int, table: Any, seed: int) -> pd.
         raise InputError(f"n is {count!r}. Give a whole number of draws, such as 20.")
     if found.model is None:
         raise InputError("A formula of your own has no GP to draw from. Its errors are in `constants`.")
-    rows = found.training
-    if table is not None:
-        data = split_target(table, found.target, weights="auto")
-        rows = Rows(found.schema.names, found.schema.encode(data.inputs), data.y, data.weights)
-    if rows is None:
-        raise InputError("A saved result holds no rows. Pass the training table as `table`.")
+    rows = found.rows_at_hand(table)
     with open_engines("builtin") as engines, threadpool_limits(1, "blas"):
         search = searcher(engines, found.operators, seed)
         return _term_frequencies(found.equation, found.model, rows, search, found.dispersion, count, seed)

@@ -15,10 +15,10 @@ from eqdisc.discovery.dispersion import dispersion
 from eqdisc.discovery.equation import Equation, tie
 from eqdisc.discovery.front import Fitted, constant_equation
 from eqdisc.discovery.noise import best_noise, with_fresh_spreads
-from eqdisc.discovery.pipeline import choose_split
 from eqdisc.discovery.result import Discovery, HeldOut
 from eqdisc.discovery.rows import Rows
 from eqdisc.discovery.scales import centre_place, is_logarithm, to_latent
+from eqdisc.discovery.validation import choose_split
 from eqdisc.errors import InputError
 from eqdisc.likelihoods import Likelihood, candidates, for_target
 from eqdisc.symbolic.engine import SearchTarget

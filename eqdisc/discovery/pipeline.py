@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from eqdisc.data import Labelled, split_target
+from eqdisc.data import split_target
 from eqdisc.data.profiles import Request
 from eqdisc.discovery.checkpoint import fit_or_resume
 from eqdisc.discovery.components import Searcher
@@ -21,15 +21,14 @@ from eqdisc.discovery.front import constant_equation
 from eqdisc.discovery.result import Discovery, HeldOut
 from eqdisc.discovery.rows import Rows
 from eqdisc.discovery.scores import compare
-from eqdisc.discovery.validation import Split, hold_out, leaks
+from eqdisc.discovery.training import Training
+from eqdisc.discovery.validation import choose_split, leaks
 from eqdisc.errors import InputError
 from eqdisc.symbolic.engine import Engine, open_engines, search
 from eqdisc.symbolic.operators import choose_operators
 
 log = logging.getLogger(__name__)
 
-# In a smaller table every row is needed, and a fifth of them would score little.
-MIN_ROWS_TO_HOLD_OUT = 100
 # Held-out rows that are enough to compare two CRPS, which is costly.
 _CRPS_ROWS = 2500
 # The budget of an engine such as PySR, for one component and for a whole function.
@@ -44,13 +43,6 @@ def searcher(engines: Sequence[Engine], operators: frozenset[str], seed: int) ->
         return search(engines, replace(target, operators=operators, seed=seed, seconds=seconds))
 
     return run
-
-
-def choose_split(data: Labelled, validation: str | None, seed: int) -> Split | None:
-    """Return the rows to hold out, or None if all are needed."""
-    if validation is None or (validation == "auto" and len(data.y) < MIN_ROWS_TO_HOLD_OUT):
-        return None
-    return hold_out(data, validation, seed)
 
 
 def discover(
@@ -141,7 +133,7 @@ def discover(
         notes=tuple(notes),
         gp=model,
         operators=allowed,
-        training=everything,
+        training=Training.of(everything, split and split.test, weights, validation, seed),
         scores=scores,
         units=data.inputs.attrs.get("units", {}).get(data.target, ""),
     )

@@ -1,7 +1,7 @@
 """`Discovery`: an equation, its rivals, and the GP that it came from."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -21,6 +21,7 @@ from eqdisc.discovery.predictions import latents, levels, predictions
 from eqdisc.discovery.rows import Rows
 from eqdisc.discovery.scores import Scores, compare
 from eqdisc.discovery.text import texts
+from eqdisc.discovery.training import Training
 from eqdisc.errors import InputError
 from eqdisc.symbolic import serialise
 from eqdisc.symbolic.evaluation import evaluate
@@ -69,7 +70,8 @@ class Discovery:
         scores: The equation and the GP on the held-out rows, before the equation's last fit to all rows.
         units: The target's units, where the table gave them.
         operators: What the searches were allowed to use.
-        training: The encoded rows, which are never saved.
+        training: What is known of the rows.
+        steps: The arguments of each call of `refine` that led here.
     """
 
     target: str
@@ -86,7 +88,8 @@ class Discovery:
     scores: Scores | None = None
     units: str = ""
     operators: frozenset[str] = OPERATORS
-    training: Rows | None = None
+    training: Training | None = None
+    steps: tuple[dict[str, Any], ...] = ()
 
     @property
     def equation(self) -> Equation:
@@ -221,7 +224,9 @@ class Discovery:
         if place == self.chosen:
             return self
         held_out = self.held_out and replace(self.held_out, equation=self.front[place].held_out)
-        return replace(self, chosen=int(place), held_out=held_out, scores=None)
+        # Steps belong to the refined equation, which is the last of the front.
+        front = self.front[: -1 if self.steps else None]
+        return replace(self, front=front, chosen=int(place), held_out=held_out, scores=None, steps=())
 
     def sample_equations(self, n: int = 20, table: Any = None, seed: int = 0) -> pd.DataFrame:
         """Distil n posterior draws, and return each term's frequency: parameter, term, frequency.
@@ -231,6 +236,52 @@ class Discovery:
         from eqdisc.discovery.draws import sample_equations
 
         return sample_equations(self, n, table, seed)
+
+    def with_table(self, table: Any) -> "Discovery":
+        """Return this result with its rows at hand, given the table that it was fitted to, or None if they are."""
+        if self.training is None:
+            raise InputError(
+                "A formula of your own cannot be refined. Change it, and call fit_formula again."
+            )
+        if table is not None:
+            return replace(self, training=self.training.restored(table, self.schema, self.target))
+        if self.training.rows is None:
+            raise InputError(
+                "A saved result holds no rows unless asked to. Give the table that it was fitted to."
+            )
+        return self
+
+    def rows_at_hand(self, table: Any = None) -> Rows:
+        training = self.with_table(table).training
+        assert training and training.rows
+        return training.rows
+
+    def refine(self, table: Any = None, **step: Any) -> "Discovery":
+        """Return a new result with one change to the equation, and its constants refitted.
+
+        A component is named by its input, or a tuple of inputs. Add `parameter=` where several have it.
+
+        Args:
+            table: The training table, which a loaded result needs again.
+            **step: One of `keep=component`; `drop=component`; `component=…, candidate=number`; `form="a*log(x)"`;
+                `fix={"c2": 1.5}`; or `search=component`, with `seconds=10` and `engine="auto"`.
+        """
+        from eqdisc.discovery.refining import refine
+
+        return refine(self.with_table(table), step)
+
+    def replay(self, steps: Iterable[Mapping[str, Any]], table: Any = None) -> "Discovery":
+        """Return the result of making these `steps` of another result on this one."""
+        found = self.with_table(table)
+        for step in steps:
+            found = found.refine(**step)
+        return found
+
+    def formulas_for(self, component: Any, parameter: str | None = None) -> list[str]:
+        """Return the candidates for a component, numbered from 0 as `refine` takes them."""
+        from eqdisc.discovery.refining import candidates_of, locate
+
+        return list(map(str, candidates_of(self, *locate(self, component, parameter))))
 
     def overlay(self, component: Any, points: Array) -> tuple[str, Array] | None:
         """Return the formula found for a component of the GP, and values to draw on top of it.
@@ -259,17 +310,24 @@ class Discovery:
         """Return the summary as plain data, ready for JSON."""
         return summary.to_dict(self)
 
+    def _repr_html_(self) -> str:
+        return summary.html(self)
+
     def __repr__(self) -> str:
         return self.summary()
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a result file, which `eqdisc.load` opens. It holds no training rows."""
+    def save(self, path: str | os.PathLike[str], rows: bool = False) -> None:
+        """Write a result file, which `eqdisc.load` opens. It holds the training rows only if `rows` is set."""
+        if rows:
+            self.rows_at_hand()
         state = {
             **{
                 name: getattr(self, name)
                 for name in ("target", "rows", "chosen", "dispersion", "engines", "notes")
             },
             "units": self.units,
+            "steps": self.steps,
+            "training": self.training and self.training.to_state(rows),
             "operators": sorted(self.operators),
             "scores": self.scores and self.scores.to_state(),
             "schema": self.schema.to_json(),
@@ -284,10 +342,13 @@ class Discovery:
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Discovery":
+        schema = Schema.from_json(state["schema"])
         found = cls(
             target=str(state["target"]),
             rows=int(state["rows"]),
-            schema=Schema.from_json(state["schema"]),
+            schema=schema,
+            steps=tuple(map(dict, state["steps"])),
+            training=state["training"] and Training.from_state(state["training"], schema),
             front=tuple(map(Entry.from_json, state["front"])),
             chosen=int(state["chosen"]),
             held_out=state["held_out"] and HeldOut(**state["held_out"]),

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict
+from html import escape
 from typing import TYPE_CHECKING, Any
 
 from eqdisc.data.names import listed
 from eqdisc.data.vertical import VerticalInput
+from eqdisc.discovery.text import constant_digits, formulas
 from eqdisc.progress import printable
+from eqdisc.symbolic.export.typeset import html_equation
 
 if TYPE_CHECKING:
     from eqdisc.discovery.result import Discovery
@@ -89,6 +92,17 @@ def summary(found: "Discovery") -> str:
     """Return the ranked components, the equation and its score."""
     paragraphs = ("\n".join(part(found)) for part in (_components, _families, _equation, _doubts, _score))
     return printable("\n\n".join(filter(None, paragraphs)))
+
+
+def html(found: "Discovery") -> str:
+    """Return the typeset equation for a notebook, with the summary folded beneath it."""
+    entry = found.front[found.chosen]
+    lines = [
+        html_equation(name, tree, constant_digits(entry))
+        for name, tree in formulas(entry, found.target).items()
+    ]
+    title = escape(f"{found.target} ~ {found.likelihood}")
+    return f"{''.join(lines)}<details><summary>{title}</summary><pre>{escape(summary(found))}</pre></details>"
 
 
 def to_dict(found: "Discovery") -> dict[str, Any]:

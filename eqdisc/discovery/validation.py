@@ -13,6 +13,8 @@ from eqdisc.data.names import listed
 from eqdisc.errors import InputError
 
 HELD_OUT = 0.2
+# In a smaller table every row is needed, and a fifth of them would score little.
+MIN_ROWS_TO_HOLD_OUT = 100
 # With fewer times or places than this, one block is too coarse a share of the data.
 MIN_BLOCKS = 10
 # Tiles a side: about 20° on a global grid, which is wider than a weather system.
@@ -28,6 +30,13 @@ class Split:
 
     test: Array
     description: str
+
+
+def choose_split(data: Labelled, validation: str | None, seed: int) -> Split | None:
+    """Return the rows to hold out, or None if all are needed."""
+    if validation is None or (validation == "auto" and len(data.y) < MIN_ROWS_TO_HOLD_OUT):
+        return None
+    return hold_out(data, validation, seed)
 
 
 def hold_out(data: Labelled, by: str = "auto", seed: int = 0) -> Split:

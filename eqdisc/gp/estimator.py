@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 from threadpoolctl import threadpool_limits
 
 from eqdisc.arrays import Array
-from eqdisc.data import Schema, as_numbers, read_table
+from eqdisc.data import Schema
 from eqdisc.data.profiles import Request, find_profiles, without_levels
+from eqdisc.data.regressor import TableRegressor, name_of, per_row
 from eqdisc.errors import InputError
 from eqdisc.gp import state
 from eqdisc.gp.comparison import Standing
@@ -29,13 +29,11 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-# A curve and its noise take three numbers, and fewer rows than twice that cannot test them.
-MIN_ROWS = 6
 # A component of higher order could be neither drawn nor read.
 MAX_ORDER = 10
 
 
-class AdditiveGP(RegressorMixin, BaseEstimator):
+class AdditiveGP(TableRegressor):
     """A sparse variational GP in which each parameter of the likelihood is a sum of small components.
 
     Args:
@@ -67,8 +65,8 @@ class AdditiveGP(RegressorMixin, BaseEstimator):
         self.resolution = resolution
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn the components, their hyperparameters and the posterior. Weights are relative."""
-        job, target = self._job(X, y, sample_weight), _name(y)
+        """Learn the components, their hyperparameters and the posterior."""
+        job, target = self._job(X, y, sample_weight), name_of(y)
         step = self.resolution
         if step is not None and not (isinstance(step, Real) and 0 < step <= np.ptp(job.y)):
             raise InputError(
@@ -89,8 +87,8 @@ class AdditiveGP(RegressorMixin, BaseEstimator):
 
     def refit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Solve for the posterior on other rows, with the likelihood and the kernel as they are."""
-        job = self._job(X, y, sample_weight)
-        self.likelihood_.check(job.y, _name(y))
+        likelihood, job = self.likelihood_, self._job(X, y, sample_weight)
+        likelihood.check(job.y, name_of(y))
         with threadpool_limits(1, "blas"):
             self.fitted_ = job.refit(self.fitted_)
         return self
@@ -115,13 +113,9 @@ class AdditiveGP(RegressorMixin, BaseEstimator):
         names = self.schema_.names
         return tuple(names[axis.column] for axis in self._posterior.axes)
 
-    @property
-    def n_features_in_(self) -> int:
-        return len(self.schema_.sources)
-
     def encode(self, X: Any) -> Array:
         """Return X as the matrix that the kernels see, with the columns `schema_.names`."""
-        return self.schema_.encode(X)
+        return self.schema_.encode(self._new_rows(X))
 
     def predict(self, X: Any) -> Array:
         """Return E[y]."""
@@ -135,7 +129,7 @@ class AdditiveGP(RegressorMixin, BaseEstimator):
     def log_prob(self, X: Any, y: Any) -> Array:
         """Return the log predictive density of each row."""
         columns = self._columns(X)
-        return self._posterior.log_prob(columns, _per_row(y, len(columns), _name(y)))
+        return self._posterior.log_prob(columns, per_row(y, len(columns), name_of(y)))
 
     def sample(self, X: Any, draws: int = 1, seed: int | None = None) -> Array:
         """Return draws from each row's predictive distribution, shape (draws, rows)."""
@@ -144,7 +138,7 @@ class AdditiveGP(RegressorMixin, BaseEstimator):
     def elbo(self, X: Any, y: Any) -> float:
         """Return Σ E_q[log p(y | f)] − KL on these rows."""
         columns = self._columns(X)
-        return self._posterior.elbo(columns, _per_row(y, len(columns), _name(y)))
+        return self._posterior.elbo(columns, per_row(y, len(columns), name_of(y)))
 
     def sobol(self) -> pd.DataFrame:
         """Return each component's share of its latent's variance, with a 95% interval, largest first."""
@@ -177,11 +171,12 @@ class AdditiveGP(RegressorMixin, BaseEstimator):
     def from_state(cls, saved: state.State) -> Self:
         model = cls(**saved["settings"])
         model.fitted_ = state.from_state(saved)
+        model._note_columns(model.schema_.sources, named=True)
         return model
 
     @property
     def _fitted(self) -> Fitted:
-        check_is_fitted(self)
+        check_is_fitted(self, "fitted_")
         return self.fitted_
 
     @property
@@ -193,45 +188,16 @@ class AdditiveGP(RegressorMixin, BaseEstimator):
             raise InputError(f"max_order is {self.max_order!r}. Give a whole number from 1 to {MAX_ORDER}.")
         if not isinstance(self.seed, Integral | None) or (self.seed or 0) < 0:
             raise InputError(f"seed is {self.seed!r}. Give a whole number ≥ 0.")
-        frame, target = read_table(X), _name(y)
-        y = _per_row(y, len(frame), target)
-        weights = (
-            np.ones(len(y)) if sample_weight is None else _per_row(sample_weight, len(y), "sample_weight")
-        )
-        if (weights < 0).any():
-            raise InputError("sample_weight has negative values. Give weights ≥ 0.")
-        if not weights.all():
-            frame, y, weights = frame[weights > 0], y[weights > 0], weights[weights > 0]
-        if len(y) < MIN_ROWS:
-            raise InputError(f"There are too few rows to fit: {len(y)}. Give at least {MIN_ROWS}.")
-        if y.min() == y.max():
-            raise InputError(
-                f"{target!r} is {y[0]:g} in every row, so there is nothing to explain. Check the column."
-            )
-        return Job(frame, y, weights / weights.mean(), self.max_order, np.random.default_rng(self.seed))
+        frame, y, weights, _ = self._training_rows(X, y, sample_weight)
+        return Job(frame, y, weights, self.max_order, np.random.default_rng(self.seed))
 
     def _columns(self, X: Any) -> Array:
         """Encode X, of which only the columns in use need be there."""
-        used = self.schema_.encode(X, self.inputs_)
+        used = self.schema_.encode(self._new_rows(X), self.inputs_)
         # Untouched columns take no memory.
         matrix = np.zeros((len(used), len(self.schema_.columns)), order="F")
         matrix[:, [axis.column for axis in self._posterior.axes]] = used
         return matrix
-
-
-def _name(y: Any) -> str:
-    return str(getattr(y, "name", None) or "y")
-
-
-def _per_row(values: Any, rows: int, name: str) -> Array:
-    if np.shape(values) not in ((rows,), (rows, 1)):
-        raise InputError(
-            f"{name!r} has shape {np.shape(values)}, but X has {rows} rows. Give one value a row."
-        )
-    numbers = as_numbers(pd.Series(np.ravel(values), name=name))
-    if bad := np.count_nonzero(~np.isfinite(numbers)):
-        raise InputError(f"{name!r} is missing or infinite in {bad:,} rows. Drop those rows.")
-    return numbers
 
 
 def _table(records: Iterable[Any], kind: type[Any]) -> pd.DataFrame:

@@ -17,7 +17,7 @@ from matplotlib.ticker import ScalarFormatter
 
 from eqdisc import storage
 from eqdisc.report.style import STYLE
-from eqdisc.symbolic.export.typeset import MATHML, Digits, Typesetter
+from eqdisc.symbolic.export.typeset import Digits, html_equation
 from eqdisc.symbolic.expression import Expression
 
 _PAGE = Markup("""<!doctype html>
@@ -78,12 +78,7 @@ def table(frame: pd.DataFrame) -> Markup:
 
 
 def equation(left: str | None, right: Expression, digits: Digits | None = None) -> Markup:
-    """`left = right`, typeset. A long sum breaks between its terms, also inside an outer function."""
-    pieces = Typesetter(MATHML, digits).pieces(right)
-    if left is not None:
-        pieces[0] = MATHML.name(left) + MATHML.sign % "=" + pieces[0]
-    maths = "<wbr>".join(f'<math displaystyle="true">{piece}</math>' for piece in pieces)
-    return Markup('<div class="equation">{}</div>').format(Markup(maths))
+    return Markup(html_equation(left, right, digits))
 
 
 def figure(draw: Callable[[Axes], object], caption: str, size: tuple[float, float] = (4.2, 3.0)) -> Markup:

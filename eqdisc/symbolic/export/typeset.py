@@ -179,3 +179,12 @@ class Typesetter:
             return marks.number % text
         tens = marks.number % str(int(exponent)).replace("-", marks.minus)
         return marks.number % mantissa + marks.times + marks.power % (marks.number % 10, tens)
+
+
+def html_equation(left: str | None, right: Expression, digits: Digits | None = None) -> str:
+    """Return `left = right` as MathML. A long sum breaks between its terms, also inside an outer function."""
+    pieces = Typesetter(MATHML, digits).pieces(right)
+    if left is not None:
+        pieces[0] = MATHML.name(left) + MATHML.sign % "=" + pieces[0]
+    maths = "<wbr>".join(f'<math displaystyle="true">{piece}</math>' for piece in pieces)
+    return f'<div class="equation">{maths}</div>'

@@ -1,0 +1,70 @@
+"""The whole pipeline as a scikit-learn estimator."""
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from eqdisc.arrays import Array
+from eqdisc.data.profiles import Request
+from eqdisc.data.regressor import TableRegressor
+from eqdisc.discovery.pipeline import discover
+from eqdisc.discovery.result import Discovery
+
+
+class EquationRegressor(TableRegressor):
+    """`discover` behind `fit` and `predict`. The arguments are those of `discover`.
+
+    Attributes:
+        result_: The `Discovery`, with the equation and all else.
+    """
+
+    result_: Discovery
+
+    def __init__(
+        self,
+        likelihood: str = "auto",
+        max_order: int = 2,
+        profiles: Request = "auto",
+        *,
+        engine: str = "builtin",
+        seed: int = 0,
+        surface_pressure: str | None = "auto",
+        resolution: float | None = None,
+        operators: Iterable[str] | None = None,
+        max_constants: int = 30,
+    ) -> None:
+        self.likelihood = likelihood
+        self.max_order = max_order
+        self.profiles = profiles
+        self.engine = engine
+        self.seed = seed
+        self.surface_pressure = surface_pressure
+        self.resolution = resolution
+        self.operators = operators
+        self.max_constants = max_constants
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Find the equation on all the rows. None are held out, since scikit-learn does the validating."""
+        frame, y, weights, target = self._training_rows(X, y, sample_weight)
+        target, weight = (_unused(name, frame.columns) for name in (target, "sample weight"))
+        extra = {target: y} if np.ptp(weights) == 0 else {target: y, weight: weights}
+        self.result_ = discover(
+            frame.assign(**extra),
+            target,
+            list(frame.columns),
+            validation=None,
+            weights=weight if weight in extra else None,
+            **self.get_params(),
+        )
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """Return E[y] by the equation."""
+        check_is_fitted(self, "result_")
+        return self.result_.predict(self._new_rows(X))
+
+
+def _unused(name: str, taken: Iterable[str]) -> str:
+    return _unused(f"{name}_", taken) if name in taken else name
