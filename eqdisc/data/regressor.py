@@ -63,8 +63,8 @@ class TableRegressor(RegressorMixin, BaseEstimator):
         self.n_features_in_ = len(columns)
         if named:
             self.feature_names_in_ = np.array(columns, dtype=object)
-        else:
-            vars(self).pop("feature_names_in_", None)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
 
     def _new_rows(self, X: Any) -> Any:
         X = _checked(X)
@@ -96,7 +96,11 @@ def per_row(values: Any, rows: int, name: str) -> Array:
 
 def _checked(X: Any) -> Any:
     """Leave tables and paths to our own reader, and hold anything else to scikit-learn's rules for arrays."""
-    if isinstance(X, str | dict) or any(hasattr(X, name) for name in ("columns", "data_vars", "__fspath__")):
+    if (
+        isinstance(X, str)
+        or type(X) is dict
+        or any(hasattr(X, name) for name in ("columns", "data_vars", "__fspath__"))
+    ):
         return X
     try:
         return check_array(X, ensure_all_finite=False)

@@ -61,7 +61,7 @@ def _plain_factors(name: str, schema: Schema) -> list[Expression]:
     )
 
 
-def _plain_terms(input_sets: Sequence[Sequence[str]], schema: Schema) -> Iterator[Expression]:
+def plain_terms(input_sets: Sequence[Sequence[str]], schema: Schema) -> Iterator[Expression]:
     """Yield the terms that need no search: each input or level alone, and their products in each set."""
     for inputs in input_sets:
         factors = [_plain_factors(name, schema) for name in inputs]
@@ -83,7 +83,7 @@ def suggestions(
     """
     return [
         [formula for one in distilled if one.parameter == parameter.name for formula in one.formulas]
-        + list(_plain_terms([inputs for name, inputs in places if name == parameter.name], schema))
+        + list(plain_terms([inputs for name, inputs in places if name == parameter.name], schema))
         for parameter in likelihood.parameters
     ]
 

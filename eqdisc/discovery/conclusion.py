@@ -13,6 +13,27 @@ from eqdisc.discovery.scales import as_product, is_logarithm, within_bounds
 
 # In nats. The reported constants are then within a hundredth of a standard error of the best.
 _FINAL_TOLERANCE = 5e-5
+# In nats a row. A share of a smaller gain is noise over noise.
+_MIN_GAIN = 1e-3
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Mean negative log-likelihoods on rows that took no part in the fits. `how` says which rows."""
+
+    rows: int
+    how: str
+    constant: float | None
+    gp: float | None
+    equation: float | None
+
+    @property
+    def kept(self) -> float | None:
+        """The equation's gain over a constant, as a share of the GP's."""
+        if self.constant is None or self.gp is None or self.equation is None:
+            return None
+        gain = self.constant - self.gp
+        return (self.constant - self.equation) / gain if gain > _MIN_GAIN else None
 
 
 @dataclass(frozen=True)

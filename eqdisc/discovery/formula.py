@@ -10,12 +10,12 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from eqdisc.data import Labelled, Schema, as_numbers, match_column, split_target
-from eqdisc.discovery.conclusion import entry, for_use, held_out_score, presented
+from eqdisc.discovery.conclusion import HeldOut, entry, for_use, held_out_score, presented
 from eqdisc.discovery.dispersion import dispersion
 from eqdisc.discovery.equation import Equation, tie
 from eqdisc.discovery.front import Fitted, constant_equation
 from eqdisc.discovery.noise import best_noise, with_fresh_spreads
-from eqdisc.discovery.result import Discovery, HeldOut
+from eqdisc.discovery.result import Discovery
 from eqdisc.discovery.rows import Rows
 from eqdisc.discovery.scales import centre_place, is_logarithm, to_latent
 from eqdisc.discovery.validation import choose_split

@@ -8,12 +8,14 @@ import numpy as np
 from eqdisc.discovery.equation import Equation
 from eqdisc.discovery.rows import Rows
 from eqdisc.errors import InputError
+from eqdisc.symbolic.algebra import split_coefficient
 from eqdisc.symbolic.engine import SearchTarget
 from eqdisc.symbolic.evaluation import evaluate
 from eqdisc.symbolic.expression import (
     Apply,
     Constant,
     Expression,
+    Number,
     add,
     call,
     constants,
@@ -39,7 +41,7 @@ def parts(equation: Equation, place: int) -> list[Expression]:
         if (
             factors
             and set(variables(term)) <= set(medians)
-            and all(evaluate(f, medians)[0] > 0 for f in factors)
+            and all((evaluate(f, medians) > 0).all() for f in factors)
         ):
             found += [call("log", factor) for factor in factors]
         else:
@@ -55,6 +57,20 @@ def part_inputs(equation: Equation, place: int) -> list[tuple[str, ...]]:
 
 def has_part(equation: Equation, place: int, inputs: Sequence[str]) -> bool:
     return set(inputs) in map(set, part_inputs(equation, place))
+
+
+def loosened(equation: Equation) -> Equation:
+    """Free the intercepts and coefficients that were snapped to simple values, as a change may move them."""
+
+    def free(term: Expression) -> Expression:
+        if not variables(term) and not len(constants(term)):
+            return Constant(float(evaluate(term, {})))
+        coefficient, rest = split_coefficient(term)
+        snapped = isinstance(coefficient, Number) and abs(coefficient.value) != 1
+        return Constant(coefficient.value) * rest if snapped else term
+
+    trees = [add(*map(free, parts(equation, place))) for place in range(len(equation.trees))]
+    return replace(equation, trees=tuple(trees))
 
 
 def without(equation: Equation, place: int, inputs: Sequence[str], rows: Rows) -> Equation:
@@ -88,8 +104,8 @@ def with_part(equation: Equation, place: int, form: Expression, rows: Rows, gues
         start = next((one for one in starts if np.isfinite(evaluate(one, rows.root.columns)).all()), None)
     if start is None:
         raise InputError(
-            f"No constants were found that make {form} finite in every row. Look for a logarithm or root of a "
-            "negative number, or a division by zero."
+            f"No constants were found that make {form} finite in every row. Look for a logarithm or root "
+            "of a negative number, or a division by zero."
         )
     level = float(np.average(wanted - evaluate(start, target.columns), weights=weights))
     return _with_tree(rest, place, add(_shifted(parts(rest, place), level), start))
@@ -99,7 +115,7 @@ def _shifted(terms: list[Expression], level: float) -> Expression:
     """The sum of these terms and a level, which the intercept takes up unless it was fixed."""
     for i, term in enumerate(terms):
         if not variables(term) and len(constants(term)) == 1:
-            value = float(evaluate(term, {})[0]) + level
+            value = float(evaluate(term, {})) + level
             name = term.name if isinstance(term, Constant) else None
             return add(Constant(value, name), *terms[:i], *terms[i + 1 :])
     fixed = any(not variables(term) for term in terms)

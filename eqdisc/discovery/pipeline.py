@@ -15,10 +15,10 @@ from eqdisc.data import split_target
 from eqdisc.data.profiles import Request
 from eqdisc.discovery.checkpoint import fit_or_resume
 from eqdisc.discovery.components import Searcher
-from eqdisc.discovery.conclusion import conclude, for_use, held_out_score
+from eqdisc.discovery.conclusion import HeldOut, conclude, for_use, held_out_score
 from eqdisc.discovery.distil import Settings, distil
 from eqdisc.discovery.front import constant_equation
-from eqdisc.discovery.result import Discovery, HeldOut
+from eqdisc.discovery.result import Discovery
 from eqdisc.discovery.rows import Rows
 from eqdisc.discovery.scores import compare
 from eqdisc.discovery.training import Training
@@ -133,7 +133,7 @@ def discover(
         notes=tuple(notes),
         gp=model,
         operators=allowed,
-        training=Training.of(everything, split and split.test, weights, validation, seed),
+        training=Training.of(everything, split.test if split else None, weights, validation, seed),
         scores=scores,
         units=data.inputs.attrs.get("units", {}).get(data.target, ""),
     )

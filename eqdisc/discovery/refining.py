@@ -21,7 +21,17 @@ from eqdisc.discovery.result import Discovery
 from eqdisc.discovery.scales import centre_place
 from eqdisc.errors import InputError
 from eqdisc.symbolic.engine import Candidate, open_engines, ranked, search
-from eqdisc.symbolic.expression import Constant, Expression, Number, add, map_leaves, slots, variables
+from eqdisc.symbolic.expression import (
+    Constant,
+    Expression,
+    Level,
+    Number,
+    add,
+    map_leaves,
+    slots,
+    variables,
+    walk,
+)
 from eqdisc.symbolic.parsing import parse
 
 Step = dict[str, Any]
@@ -30,7 +40,7 @@ Step = dict[str, Any]
 _CLOSER = 4.0
 # The formulas of a component that `keep` and `search` try on the rows.
 _TRIED = 4
-_MAX_SECONDS = 3600
+_MAX_SECONDS, _ROUGH_ROWS = 3600, 4000
 _ACTIONS = ("keep", "drop", "candidate", "form", "fix", "search")
 
 
@@ -53,11 +63,24 @@ def gp_parameter(found: Discovery, place: int) -> str:
 def candidates_of(found: Discovery, place: int, inputs: Sequence[str]) -> tuple[Expression, ...]:
     """Return the formulas on offer for one component, best first."""
     key = gp_parameter(found, place), set(inputs)
-    searched = [f for one in found.distilled if (one.parameter, set(one.inputs)) == key for f in one.formulas]
-    # Categories, and components too small for a search, are offered their plainest terms.
-    return tuple(searched) or (
-        add(*(Constant(0.0) * term for term in additive.plain_terms([inputs], found.schema))),
-    )
+    searched = [
+        f
+        for one in found.distilled
+        if (one.parameter, set(one.inputs)) == key
+        for f in one.formulas
+        if set(variables(f)) == key[1]
+    ]
+    # Categories, and components too small for a search, are offered their plainest terms. A category's first
+    # level is left to the terms of lower order.
+    plain = [
+        Constant(0.0) * term
+        for term in additive.plain_terms([inputs], found.schema)
+        if len(variables(term)) == len(inputs)
+        and not any(isinstance(n, Level) and not n.code for n in walk(term))
+    ]
+    if not searched and not plain:
+        raise InputError(f"{' × '.join(inputs)} has too many combinations of categories for an equation.")
+    return tuple(searched or [add(*plain)])
 
 
 def locate(found: Discovery, component: Any, parameter: str | None) -> tuple[int, tuple[str, ...]]:
@@ -90,7 +113,9 @@ class _Editor:
         self.everything, test = found.training.rows, found.training.test
         self.rows = self.everything if test is None else self.everything.take(np.flatnonzero(~test))
         self.test = None if test is None else self.everything.take(np.flatnonzero(test))
-        self.equation = replace(found.equation, trees=name_constants(found.equation.trees))
+        named = replace(found.equation, trees=name_constants(found.equation.trees))
+        # Once there are steps, a fixed number is the user's own.
+        self.equation = named if found.steps else parts.loosened(named)
 
     def drop(self, component: Any) -> Fitted:
         place, inputs = self._locate("drop", component)
@@ -160,7 +185,7 @@ class _Editor:
             self.found.model,
             gp_parameter(self.found, place),
         )
-        if not isinstance(seconds, Real) or not 0 < seconds <= _MAX_SECONDS:
+        if not isinstance(seconds, Real) or not 0 < float(seconds) <= _MAX_SECONDS:
             raise InputError(f"seconds is {seconds!r}. Give a number up to {_MAX_SECONDS}.")
         assert model is not None
         own = next(
@@ -182,7 +207,7 @@ class _Editor:
                 seed += 1
                 offers += search(engines, replace(target, seed=seed))
         best = shortlist(ranked({str(one.expression): one for one in offers}.values()))
-        formulas = tuple(one.expression for one in best)
+        formulas = tuple(one.expression for one in best if set(variables(one.expression)) == set(inputs))
         if formulas:
             self.distilled = (*self.distilled, Distilled(name, own.inputs, formulas, best[0].engine))
         options = [
@@ -198,7 +223,7 @@ class _Editor:
         # An earlier step's equation gives way to this one.
         front = (*found.front[: -1 if found.steps else None], new)
         held_out = found.held_out and replace(found.held_out, equation=score)
-        changes = {
+        changes: dict[str, Any] = {
             "front": front,
             "chosen": len(front) - 1,
             "held_out": held_out,
@@ -220,11 +245,18 @@ class _Editor:
         return self._fitted(options[int(np.argmin(np.nan_to_num(costs, nan=np.inf)))])
 
     def _fitted(self, equation: Equation) -> Fitted:
-        # A refit must not carry a term's constants to where it has a pole.
-        fitted = Fitted.restrained(equation.likelihood, equation.trees, self.rows, self.rows.is_safe)
+        def safe(term: Expression) -> bool:
+            """A refit must not carry a term's constants to where it has a pole. A tie has none of its own."""
+            return not set(variables(term)) <= set(self.rows.names) or self.rows.is_safe(term)
+
+        # The change may leave the spread far too small, from where the last fit alone would not recover.
+        rough = Fitted.restrained(
+            equation.likelihood, equation.trees, self.rows.thinned(_ROUGH_ROWS), safe, steps=100
+        )
+        fitted = rough.refitted(rough.trees, self.rows)
         if not math.isfinite(fitted.fit.loss):
             raise InputError(
-                "After this change the equation is undefined, or outside its parameter's bounds, in some rows. "
-                "Try another form or value."
+                "After this change the equation is undefined, or outside its parameter's bounds, in some "
+                "rows. Try another form or value."
             )
         return fitted

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -13,9 +13,9 @@ from eqdisc import storage
 from eqdisc.arrays import Array
 from eqdisc.data import Schema, find_column, read_table, split_target
 from eqdisc.data.target import target_values
-from eqdisc.discovery import summary
+from eqdisc.discovery import saving, summary
 from eqdisc.discovery.components import Distilled, lower_order_basis
-from eqdisc.discovery.conclusion import Entry
+from eqdisc.discovery.conclusion import Entry, HeldOut
 from eqdisc.discovery.equation import Equation
 from eqdisc.discovery.predictions import latents, levels, predictions
 from eqdisc.discovery.rows import Rows
@@ -23,37 +23,14 @@ from eqdisc.discovery.scores import Scores, compare
 from eqdisc.discovery.text import texts
 from eqdisc.discovery.training import Training
 from eqdisc.errors import InputError
-from eqdisc.symbolic import serialise
 from eqdisc.symbolic.evaluation import evaluate
 from eqdisc.symbolic.export import export
 from eqdisc.symbolic.expression import complexity, slots
-from eqdisc.symbolic.operators import OPERATORS, choose_operators
+from eqdisc.symbolic.operators import OPERATORS
 from eqdisc.symbolic.printing import to_sympy
 
 if TYPE_CHECKING:
     from eqdisc.gp import AdditiveGP
-
-# In nats a row. A share of a smaller gain is noise over noise.
-_MIN_GAIN = 1e-3
-
-
-@dataclass(frozen=True)
-class HeldOut:
-    """Mean negative log-likelihoods on rows that took no part in the fits. `how` says which rows."""
-
-    rows: int
-    how: str
-    constant: float | None
-    gp: float | None
-    equation: float | None
-
-    @property
-    def kept(self) -> float | None:
-        """The equation's gain over a constant, as a share of the GP's."""
-        if self.constant is None or self.gp is None or self.equation is None:
-            return None
-        gain = self.constant - self.gp
-        return (self.constant - self.equation) / gain if gain > _MIN_GAIN else None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -238,7 +215,7 @@ class Discovery:
         return sample_equations(self, n, table, seed)
 
     def with_table(self, table: Any) -> "Discovery":
-        """Return this result with its rows at hand, given the table that it was fitted to, or None if they are."""
+        """Return this result with its rows at hand. Give the table that it was fitted to, if they are not."""
         if self.training is None:
             raise InputError(
                 "A formula of your own cannot be refined. Change it, and call fit_formula again."
@@ -263,8 +240,8 @@ class Discovery:
 
         Args:
             table: The training table, which a loaded result needs again.
-            **step: One of `keep=component`; `drop=component`; `component=…, candidate=number`; `form="a*log(x)"`;
-                `fix={"c2": 1.5}`; or `search=component`, with `seconds=10` and `engine="auto"`.
+            **step: One of `keep=component`; `drop=component`; `component=…, candidate=number`;
+                `form="a*log(x)"`; `fix={"c2": 1.5}`; or `search=component` with `seconds` and `engine`.
         """
         from eqdisc.discovery.refining import refine
 
@@ -317,58 +294,15 @@ class Discovery:
         return self.summary()
 
     def save(self, path: str | os.PathLike[str], rows: bool = False) -> None:
-        """Write a result file, which `eqdisc.load` opens. It holds the training rows only if `rows` is set."""
+        """Write a result file, which `eqdisc.load` opens. It holds the training rows only if asked."""
         if rows:
             self.rows_at_hand()
-        state = {
-            **{
-                name: getattr(self, name)
-                for name in ("target", "rows", "chosen", "dispersion", "engines", "notes")
-            },
-            "units": self.units,
-            "steps": self.steps,
-            "training": self.training and self.training.to_state(rows),
-            "operators": sorted(self.operators),
-            "scores": self.scores and self.scores.to_state(),
-            "schema": self.schema.to_json(),
-            "front": [one.to_json() for one in self.front],
-            "held_out": self.held_out and asdict(self.held_out),
-            "distilled": [
-                {**vars(d), "formulas": [serialise.to_json(f) for f in d.formulas]} for d in self.distilled
-            ],
-            "gp": self.gp if self.gp is None or isinstance(self.gp, dict) else self.gp.to_state(),
-        }
-        storage.write(path, "table", state)
+        storage.write(path, "table", saving.to_state(self, rows))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Travel between processes as the saved state, without the rows or any cache."""
+        return self.from_state, (saving.to_state(self, rows=False),)
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Discovery":
-        schema = Schema.from_json(state["schema"])
-        found = cls(
-            target=str(state["target"]),
-            rows=int(state["rows"]),
-            schema=schema,
-            steps=tuple(map(dict, state["steps"])),
-            training=state["training"] and Training.from_state(state["training"], schema),
-            front=tuple(map(Entry.from_json, state["front"])),
-            chosen=int(state["chosen"]),
-            held_out=state["held_out"] and HeldOut(**state["held_out"]),
-            dispersion=float(state["dispersion"]),
-            distilled=tuple(
-                Distilled(
-                    d["parameter"],
-                    tuple(d["inputs"]),
-                    tuple(map(serialise.from_json, d["formulas"])),
-                    d["engine"],
-                )
-                for d in state["distilled"]
-            ),
-            engines=tuple(state["engines"]),
-            notes=tuple(state["notes"]),
-            gp=state["gp"],
-            scores=state["scores"] and Scores(**state["scores"]),
-            units=str(state["units"]),
-            operators=choose_operators(state.get("operators")),
-        )
-        if not set(found.equation.inputs) <= set(found.schema.names):
-            raise ValueError("The equation names an input that the schema lacks.")
-        return found
+        return cls(**saving.fields_from(state))

@@ -1,4 +1,4 @@
-"""The rows that a result was fitted to: kept in memory, saved only on request, and recognised when given again."""
+"""A result's rows: kept in memory, saved only on request, and recognised when they are given again."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -57,7 +57,7 @@ class Training:
             )
             raise InputError(f"This is not the table that the result was fitted to: {what}. Give that table.")
         split = choose_split(data, self.validation, self.seed)
-        return replace(self, rows=rows, test=split and split.test)
+        return replace(self, rows=rows, test=split.test if split else None)
 
     def to_state(self, with_rows: bool) -> dict[str, Any]:
         rows = self.rows if with_rows else None
@@ -83,7 +83,7 @@ class Training:
 
 
 def _fingerprint(rows: Rows) -> Array:
-    """For the target, the weights and each input: the count and three means, which no order of rows changes."""
+    """For the target, the weights and each input: the count and three means, in any order of rows."""
 
     def unit(values: Array) -> Array:
         return (values - values.min()) / (np.ptp(values) or 1.0)

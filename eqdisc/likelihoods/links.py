@@ -1,6 +1,5 @@
 """Links between a latent function, which is unbounded, and the parameter that it drives."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -36,13 +35,23 @@ class Link:
     """The map `forward` from a parameter to its latent, its `inverse`, and the parameter's bounds."""
 
     name: str
-    forward: Callable[[Array], Array]
-    inverse: Callable[[Any, Ops], Any]
     lower: float = -np.inf
     upper: float = np.inf
 
+    def forward(self, value: Array) -> Array:
+        if self.lower == -np.inf:
+            return value
+        return np.log(value - self.lower) - (0 if self.upper == np.inf else np.log1p(-value))
 
-IDENTITY = Link("identity", lambda value: value, lambda f, ops: f)
-LOG = Link("log", np.log, lambda f, ops: ops.exp(f), lower=0)
-LOGIT = Link("logit", lambda p: np.log(p) - np.log1p(-p), lambda f, ops: ops.logistic(f), lower=0, upper=1)
-LOG_ABOVE_ONE = Link("log-above-one", lambda value: np.log(value - 1), lambda f, ops: 1 + ops.exp(f), lower=1)
+    def inverse(self, f: Any, ops: Ops) -> Any:
+        if self.lower == -np.inf:
+            return f
+        if self.upper < np.inf:
+            return ops.logistic(f)
+        return self.lower + ops.exp(f) if self.lower else ops.exp(f)
+
+
+IDENTITY = Link("identity")
+LOG = Link("log", lower=0)
+LOGIT = Link("logit", lower=0, upper=1)
+LOG_ABOVE_ONE = Link("log-above-one", lower=1)

@@ -1,0 +1,23 @@
+"""Steer a result in a browser."""
+
+import argparse
+from pathlib import Path
+
+from eqdisc.cli.output import say
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("result", metavar="RESULT", type=Path, help="a result.eqdisc, or its folder")
+    add("files", nargs="*", metavar="FILE", help="the table that it was fitted to, unless it keeps its rows")
+    add("--port", type=int, default=0, metavar="N", help="on this machine's loopback (default: any free one)")
+    add("--no-browser", action="store_true", help="only print the address")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from eqdisc.report.explorer import explore
+    from eqdisc.report.explorer.server import serve
+
+    result = arguments.result.expanduser()
+    explorer = explore(result, arguments.files or None, result if result.is_dir() else result.parent)
+    serve(explorer, arguments.port, lambda address: say(f"Open {address} and press Ctrl-C here to stop.", flush=True), not arguments.no_browser)

@@ -1,0 +1,189 @@
+"""The explorer's page. Users' text reaches it only escaped, or as the text of a widget or a plot."""
+
+import io
+import os
+from collections.abc import Callable
+from importlib.resources import files
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import panel as pn
+from bokeh.models import ColumnDataSource, FactorRange
+from bokeh.plotting import figure
+from markupsafe import Markup
+
+from eqdisc.errors import EqdiscError, InputError
+from eqdisc.loading import RESULT_NAME
+from eqdisc.report import page
+from eqdisc.report.explorer.subjects import Item, Subject
+from eqdisc.report.style import DATA_COLOUR, GP_COLOUR
+
+_ENDINGS = {"python": "py", "c": "c", "fortran": "f90", "latex": "tex"}
+_BAR_HEIGHT, _WIDTH = 22, 480
+_SEARCH_SECONDS = 15.0
+
+
+class Explorer(pn.viewable.Viewer):
+    """The equation and its score, a ranking to click on, and the chosen item with what can be done to it."""
+
+    _items: list[Item]
+
+    def __init__(self, history: list[Subject], folder: str | os.PathLike[str]) -> None:
+        super().__init__()
+        self._history, self._folder, self._place, subject = history, Path(folder).expanduser(), 0, history[0]
+        style = [files("eqdisc.report").joinpath("page.css").read_text(encoding="utf-8")]
+        self._panes = {
+            name: pn.pane.HTML(stylesheets=style, css_classes=[name], sizing_mode="stretch_width")
+            for name in ("equations", "score", "message", "plot", "constants", "steps")
+        }
+        self._bars = ColumnDataSource({name: [] for name in ("y", "size", "lower", "upper", "colour")})
+        self._bars.selected.on_change("indices", lambda _, __, chosen: chosen and self._select(chosen[0]))
+        self._chart = self._ranking(subject)
+        self._item = pn.widgets.Select(label="Component", width=_WIDTH)
+        self._item.param.watch(lambda change: self._select(change.new), "value")
+        self._candidate = pn.widgets.Select(label="Candidates", width=_WIDTH - 130)
+        self._form = pn.widgets.TextInput(label="Your own form", placeholder="a*log(x + b)", width=_WIDTH - 130)
+        self._constant = pn.widgets.Select(label="Constant", width=130)
+        self._value = pn.widgets.TextInput(label="Value", width=_WIDTH - 280)
+        self._language = pn.widgets.Select(label="Language", options=list(_ENDINGS), width=130)
+        self._download = pn.widgets.FileDownload(callback=self._exported, label="Export", align="end", width=110)
+        self._language.param.watch(lambda _: self._name_download(), "value")
+        self._undo = self._button("Undo", self._step_back)
+        self._layout = self._arranged(subject)
+        self._name_download()
+        self._show()
+
+    @property
+    def result(self) -> Any:
+        """The result as it stands after the steps so far."""
+        return self._history[-1].result
+
+    def for_new_page(self) -> "Explorer":
+        """Return new widgets on the same history, so that reloading the page loses no step."""
+        return Explorer(self._history, self._folder)
+
+    def __panel__(self) -> pn.Column:
+        return self._layout
+
+    def _arranged(self, subject: Subject) -> pn.Column:
+        def steer(label: str, action: str, value: Callable[[], Any] = lambda: None) -> pn.widgets.Button:
+            button = self._button(label, lambda: self._steer(action, value()))
+            button.visible = action in subject.actions
+            return button
+
+        controls = pn.Column(
+            self._item,
+            self._panes["plot"],
+            pn.Row(steer("Keep", "keep"), steer("Drop", "drop"), steer("Search longer", "search", lambda: _SEARCH_SECONDS)),
+            pn.Row(self._candidate, steer("Use candidate", "candidate", lambda: self._candidate.value)),
+            pn.Row(self._form, steer("Use form", "form", lambda: self._form.value_input or self._form.value)),
+            pn.Row(self._constant, self._value, steer("Fix", "fix", self._fixed)),
+            self._panes["constants"],
+            width=_WIDTH + 30,
+        )
+        return pn.Column(
+            pn.pane.HTML(str(Markup("<h1>{}</h1>").format(subject.title))),
+            self._panes["equations"],
+            self._panes["score"],
+            pn.Row(self._undo, self._button("Save", self._save), self._language, self._download),
+            self._panes["message"],
+            pn.FlexBox(pn.Column(pn.pane.Bokeh(self._chart), self._panes["steps"], width=_WIDTH + 30), controls),
+            max_width=1100,
+            sizing_mode="stretch_width",
+        )
+
+    def _ranking(self, subject: Subject) -> Any:
+        chart: Any = figure(y_range=FactorRange(), width=_WIDTH, tools="tap", toolbar_location=None)
+        chart.hbar(y="y", right="size", height=0.75, color="colour", nonselection_alpha=0.55, source=self._bars)
+        chart.segment("lower", "y", "upper", "y", color="black", nonselection_alpha=1, source=self._bars)
+        chart.xaxis.axis_label = f"{subject.ranking} (grey: not in the equation)"
+        chart.ygrid.visible = False
+        return chart
+
+    def _button(self, label: str, work: Callable[[], str | None]) -> pn.widgets.Button:
+        def click(_: Any) -> None:
+            with self._layout.param.update(loading=True):
+                try:
+                    message = work() or ""
+                except EqdiscError as error:
+                    message = str(error)
+            self._write("message", page.paragraph(message))
+
+        return pn.widgets.Button(label=label, on_click=click, align="end", width=110)
+
+    def _write(self, pane: str, content: Markup) -> None:
+        self._panes[pane].object = str(content)
+
+    def _chosen(self) -> Item:
+        if not self._items:
+            raise InputError("The result has no component to steer.")
+        return self._items[self._place]
+
+    def _show(self, key: Any = None) -> None:
+        """Draw the present subject, staying on the item with this key if it still has one."""
+        subject, items = self._history[-1], self._history[-1].items()
+        self._items, (name, score) = items, subject.score()
+        change = f" ({score - self._history[-2].score()[1]:+.4f} by the last step)" if self._history[1:] else ""
+        self._write("equations", subject.equations())
+        self._write("score", page.paragraph(f"{name}: {score:.4f}{change}. Lower is better."))
+        steps = [", ".join(f"{k} = {v}" for k, v in step.items()) for step in subject.steps()]
+        self._write("steps", page.heading("Steps") + page.bullets(steps) if steps else Markup())
+        # The number keeps two equal labels apart.
+        labels = [f"{number}. {item.label}" for number, item in enumerate(items, start=1)]
+        self._chart.y_range.factors, self._chart.height = labels[::-1], 60 + _BAR_HEIGHT * max(len(items), 2)
+        self._bars.data = {
+            "y": labels,
+            **{field: [getattr(item, field) for item in items] for field in ("size", "lower", "upper")},
+            "colour": [GP_COLOUR if item.in_equation else DATA_COLOUR for item in items],
+        }
+        self._undo.disabled = len(self._history) == 1
+        self._place = next((i for i, item in enumerate(items) if item.key == key), 0)
+        self._item.param.update(options={label: i for i, label in enumerate(labels)}, value=self._place if items else None)
+        if items:
+            self._show_item()
+
+    def _select(self, place: int | None) -> None:
+        if place not in (None, self._place):
+            self._place = self._item.value = place
+            self._show_item()
+
+    def _show_item(self) -> None:
+        subject, item = self._history[-1], self._chosen()
+        self._bars.selected.indices = [self._place]
+        self._write("plot", subject.plot(item))
+        self._candidate.options = {f"{i}: {text}": i for i, text in enumerate(subject.candidates(item))}
+        constants = subject.constants(item)
+        self._constant.options = list(constants["name"])
+        self._write("constants", page.table(constants.rename(columns={"standard_error": "standard error"})))
+
+    def _fixed(self) -> dict[str, float]:
+        typed = self._value.value_input or self._value.value
+        try:
+            return {self._constant.value: float(typed)}
+        except ValueError:
+            raise InputError(f"{typed!r} is not a number. Type one such as 1.5 or 2e-3.") from None
+
+    def _steer(self, action: str, value: Any) -> None:
+        item = self._chosen()
+        self._history.append(self._history[-1].steered(item, action, value))
+        self._show(item.key)
+
+    def _step_back(self) -> None:
+        if len(self._history) > 1:
+            key = self._chosen().key if self._items else None
+            self._history.pop()
+            self._show(key)
+
+    def _save(self) -> str:
+        """Each save takes a new folder, so that nothing is overwritten."""
+        folder = next(path for n in count(1) if not os.path.lexists(path := self._folder / f"refined-{n}"))
+        self.result.save(folder / RESULT_NAME)
+        self._history[-1].write_report(folder / "report.html")
+        return f"Saved the result and its report in {folder}."
+
+    def _name_download(self) -> None:
+        self._download.filename = f"equation.{_ENDINGS[self._language.value]}"
+
+    def _exported(self) -> io.BytesIO:
+        return io.BytesIO(self.result.export(self._language.value).encode())
