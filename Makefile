@@ -9,7 +9,7 @@ UV := $(BIN)/uv
 # The folder of real data sets for the benchmarks, if there is one.
 DATA ?= $(wildcard ../shared/data)
 
-.PHONY: demo test lint bench lock pysr
+.PHONY: demo test lint docs bench lock pysr
 
 demo: pysr
 	$(BIN)/eqdisc discover examples/climate/gfs_2011-01-15.nc --target precip \
@@ -23,6 +23,9 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/installed
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs build/docs
 
 bench: pysr
 	$(UV) pip install --quiet --python $(BIN)/python --constraint requirements.lock --editable '.[bench]'

@@ -10,6 +10,7 @@ _HOMES = {
     "EqdiscError": "eqdisc.errors",
     "EquationRegressor": "eqdisc.discovery.estimator",
     "discover": "eqdisc.discovery.pipeline",
+    "explore": "eqdisc.report.explorer",
     "fit_formula": "eqdisc.discovery.formula",
     "load": "eqdisc.loading",
 }

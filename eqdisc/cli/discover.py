@@ -64,6 +64,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--weights", metavar="NAME", help="column of row weights, or none (default: a grid's cell areas)")
     add("--test", action="append", metavar="FILE", help="also score the result on this file")
     add("--seed", type=int, metavar="N", help="for all random choices (default: 0)")
+    add("--keep-rows", action="store_true", help="save the training rows in the result, for explore")
     add_result_arguments(parser)
 
 
@@ -86,7 +87,7 @@ def run(arguments: argparse.Namespace) -> None:
         # Printed first, so that a full disk cannot take the equation with it.
         say(f"\n{found.summary()}\n")
     folder = still_free(folder, arguments)
-    found.save(folder / RESULT)
+    found.save(folder / RESULT, rows=arguments.keep_rows)
     checkpoint.unlink(missing_ok=True)
     log.info(f"Saved {folder / RESULT}.")
     scores = found.score(arguments.test) if arguments.test else None

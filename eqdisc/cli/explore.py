@@ -20,4 +20,9 @@ def run(arguments: argparse.Namespace) -> None:
 
     result = arguments.result.expanduser()
     explorer = explore(result, arguments.files or None, result if result.is_dir() else result.parent)
-    serve(explorer, arguments.port, lambda address: say(f"Open {address} and press Ctrl-C here to stop.", flush=True), not arguments.no_browser)
+    serve(
+        explorer,
+        arguments.port,
+        lambda address: say(f"Open {address} and press Ctrl-C here to stop."),
+        not arguments.no_browser,
+    )

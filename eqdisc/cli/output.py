@@ -79,6 +79,7 @@ def say(text: str) -> None:
     encoding = sys.stdout.encoding or "utf-8"
     sys.stdout.write(printable(text).encode(encoding, "backslashreplace").decode(encoding) + "\n")
     sys.stdout.flush()
+    sys.stdout.flush()
 
 
 def say_json(value: Any) -> None:

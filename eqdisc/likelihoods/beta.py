@@ -6,7 +6,13 @@ import numpy as np
 from scipy import special
 
 from eqdisc.arrays import Array
-from eqdisc.likelihoods.density import MAX_LOG_CONCENTRATION, Density, Parameter, typical_deviation
+from eqdisc.likelihoods.density import (
+    MAX_CONCENTRATION,
+    MAX_LOG_CONCENTRATION,
+    Density,
+    Parameter,
+    typical_deviation,
+)
 from eqdisc.likelihoods.links import ARRAYS, LOG, LOGIT, Ops
 from eqdisc.likelihoods.special import trigamma
 
@@ -61,4 +67,5 @@ def _concentrations(logit_mean: Array, log_precision: Array) -> tuple[Array, Arr
 
 
 def _shapes(mean: Array, precision: Array) -> tuple[Array, Array]:
+    precision = np.minimum(precision, MAX_CONCENTRATION)
     return mean * precision, np.maximum(1 - mean, np.finfo(float).eps) * precision

@@ -11,6 +11,7 @@ from eqdisc.likelihoods.links import ARRAYS, Link, Ops
 
 # Past a gamma's shape or a beta's precision of e²³, differences of gamma functions have no digits left.
 MAX_LOG_CONCENTRATION = 23.0
+MAX_CONCENTRATION = float(np.exp(MAX_LOG_CONCENTRATION))
 
 
 @dataclass(frozen=True)

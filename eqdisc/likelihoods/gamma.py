@@ -6,7 +6,13 @@ import numpy as np
 from scipy import special
 
 from eqdisc.arrays import Array
-from eqdisc.likelihoods.density import MAX_LOG_CONCENTRATION, Density, Parameter, typical_deviation
+from eqdisc.likelihoods.density import (
+    MAX_CONCENTRATION,
+    MAX_LOG_CONCENTRATION,
+    Density,
+    Parameter,
+    typical_deviation,
+)
 from eqdisc.likelihoods.links import ARRAYS, LOG, Ops
 from eqdisc.likelihoods.special import trigamma
 
@@ -46,11 +52,11 @@ class Gamma(Density):
         return mean**2 / shape
 
     def cdf(self, y: Array, *values: Array) -> Array:
-        mean, shape = values
+        mean, shape = values[0], np.minimum(values[1], MAX_CONCENTRATION)
         return special.gammainc(shape, np.maximum(y, 0) * shape / mean)
 
     def quantile(self, q: Array, *values: Array) -> Array:
-        mean, shape = values
+        mean, shape = values[0], np.minimum(values[1], MAX_CONCENTRATION)
         return np.maximum(special.gammaincinv(shape, q) * mean / shape, np.finfo(float).tiny)
 
     def distribution(self, tfd: Any, f: Any, ops: Ops) -> Any:

@@ -1,6 +1,6 @@
 """What the rows themselves say of a component."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -39,13 +39,25 @@ def plot_partial_residuals(found: "Discovery", component: "Component", ax: "Axes
     *centres, mean = (np.bincount(bins, weights * values) / total for values in (*points.T, partial))
     drawn, limits = ax.has_data(), {"xlim": ax.get_xlim(), "ylim": ax.get_ylim()}
     if len(centres) == 1:
-        ax.errorbar(centres[0], mean, 1.96 / np.sqrt(total), fmt="o", color="0.3", markersize=2.5, linewidth=0.6)
+        ax.errorbar(
+            centres[0], mean, 1.96 / np.sqrt(total), fmt="o", color="0.3", markersize=2.5, linewidth=0.6
+        )
         # Bins that say little have bars that would dwarf the curve.
         low, high = limits["ylim"]
         limits["ylim"] = low - (high - low) / 4, high + (high - low) / 4
     elif len(centres) == 2 and not ax.get_legend():
-        norm = ax.collections[0].norm if ax.collections else None
-        ax.scatter(*centres, c=mean, s=22, cmap="RdBu_r", norm=norm, edgecolors="0.2", linewidths=0.4, zorder=4)
+        norm: Any = ax.collections[0].norm if ax.collections else None
+        ax.scatter(
+            centres[0],
+            centres[1],
+            c=mean,
+            s=22,
+            cmap="RdBu_r",
+            norm=norm,
+            edgecolors="0.2",
+            linewidths=0.4,
+            zorder=4,
+        )
     if drawn:
         ax.set(**limits)
     return ax

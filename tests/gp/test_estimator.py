@@ -162,7 +162,7 @@ def test_it_works_with_scikit_learn():
         ({}, lambda X, y: (X[:4], y[:4]), "too few rows"),
         ({}, lambda X, y: (X, y[1:]), "one value a row"),
         ({}, lambda X, y: (X, 0 * y), "in every row"),
-        ({}, lambda X, y: (X, np.r_[np.nan, y[1:]]), "missing or infinite in 1 rows"),
+        ({}, lambda X, y: (X, np.r_[np.nan, y[1:]]), "missing or infinite .* in 1 rows"),
         ({"likelihood": "gamma"}, lambda X, y: (X, y), "needs values > 0"),
         ({"likelihood": "normal"}, lambda X, y: (X, y), "one of: gaussian"),
         ({"max_order": 0}, lambda X, y: (X, y), "from 1 to 10"),

@@ -97,3 +97,16 @@ def test_a_target_outside_the_support_is_refused_with_its_first_bad_row():
 def test_trigamma_equals_scipys():
     x = np.geomspace(1e-6, 1e9, 200)
     assert trigamma(x) == pytest.approx(special.polygamma(1, x), rel=1e-8)
+
+
+@every_family
+def test_extreme_spreads_give_finite_quantiles_and_probabilities(name):
+    likelihood, rng = FAMILIES[name], np.random.default_rng(0)
+    sizes = [
+        [-8, 0, 8, 150] if parameter.spread else [-30, -3, 0, 3, 30] for parameter in likelihood.parameters
+    ]
+    if name in ("lognormal", "negative-binomial"):
+        sizes[1] = [-150, -8, 0, 3]
+    values = likelihood.values([rng.choice(own, 300).astype(float) for own in sizes])
+    y = likelihood.quantile(rng.uniform(0.01, 0.99, 300), values)
+    assert np.isfinite(y).all() and np.isfinite(likelihood.cdf(y, values)).all()

@@ -21,4 +21,6 @@ def explore(result: Any, table: Any = None, folder: str | os.PathLike[str] = "."
     from eqdisc.report.explorer.app import Explorer
     from eqdisc.report.explorer.subjects import subject_of
 
-    return Explorer([subject_of(load(result) if isinstance(result, str | os.PathLike) else result, table)], folder)
+    return Explorer(
+        [subject_of(load(result) if isinstance(result, str | os.PathLike) else result, table)], folder
+    )

@@ -38,16 +38,22 @@ class Explorer(pn.viewable.Viewer):
             for name in ("equations", "score", "message", "plot", "constants", "steps")
         }
         self._bars = ColumnDataSource({name: [] for name in ("y", "size", "lower", "upper", "colour")})
-        self._bars.selected.on_change("indices", lambda _, __, chosen: chosen and self._select(chosen[0]))
+        self._bars.selected.on_change(
+            "indices", lambda _, __, chosen: self._select(chosen[0] if chosen else None)
+        )
         self._chart = self._ranking(subject)
         self._item = pn.widgets.Select(label="Component", width=_WIDTH)
         self._item.param.watch(lambda change: self._select(change.new), "value")
         self._candidate = pn.widgets.Select(label="Candidates", width=_WIDTH - 130)
-        self._form = pn.widgets.TextInput(label="Your own form", placeholder="a*log(x + b)", width=_WIDTH - 130)
+        self._form = pn.widgets.TextInput(
+            label="Your own form", placeholder="a*log(x + b)", width=_WIDTH - 130
+        )
         self._constant = pn.widgets.Select(label="Constant", width=130)
         self._value = pn.widgets.TextInput(label="Value", width=_WIDTH - 280)
         self._language = pn.widgets.Select(label="Language", options=list(_ENDINGS), width=130)
-        self._download = pn.widgets.FileDownload(callback=self._exported, label="Export", align="end", width=110)
+        self._download = pn.widgets.FileDownload(
+            callback=self._exported, label="Export", align="end", width=110
+        )
         self._language.param.watch(lambda _: self._name_download(), "value")
         self._undo = self._button("Undo", self._step_back)
         self._layout = self._arranged(subject)
@@ -75,7 +81,11 @@ class Explorer(pn.viewable.Viewer):
         controls = pn.Column(
             self._item,
             self._panes["plot"],
-            pn.Row(steer("Keep", "keep"), steer("Drop", "drop"), steer("Search longer", "search", lambda: _SEARCH_SECONDS)),
+            pn.Row(
+                steer("Keep", "keep"),
+                steer("Drop", "drop"),
+                steer("Search longer", "search", lambda: _SEARCH_SECONDS),
+            ),
             pn.Row(self._candidate, steer("Use candidate", "candidate", lambda: self._candidate.value)),
             pn.Row(self._form, steer("Use form", "form", lambda: self._form.value_input or self._form.value)),
             pn.Row(self._constant, self._value, steer("Fix", "fix", self._fixed)),
@@ -88,14 +98,18 @@ class Explorer(pn.viewable.Viewer):
             self._panes["score"],
             pn.Row(self._undo, self._button("Save", self._save), self._language, self._download),
             self._panes["message"],
-            pn.FlexBox(pn.Column(pn.pane.Bokeh(self._chart), self._panes["steps"], width=_WIDTH + 30), controls),
+            pn.FlexBox(
+                pn.Column(pn.pane.Bokeh(self._chart), self._panes["steps"], width=_WIDTH + 30), controls
+            ),
             max_width=1100,
             sizing_mode="stretch_width",
         )
 
     def _ranking(self, subject: Subject) -> Any:
         chart: Any = figure(y_range=FactorRange(), width=_WIDTH, tools="tap", toolbar_location=None)
-        chart.hbar(y="y", right="size", height=0.75, color="colour", nonselection_alpha=0.55, source=self._bars)
+        chart.hbar(
+            y="y", right="size", height=0.75, color="colour", nonselection_alpha=0.55, source=self._bars
+        )
         chart.segment("lower", "y", "upper", "y", color="black", nonselection_alpha=1, source=self._bars)
         chart.xaxis.axis_label = f"{subject.ranking} (grey: not in the equation)"
         chart.ygrid.visible = False
@@ -124,7 +138,9 @@ class Explorer(pn.viewable.Viewer):
         """Draw the present subject, staying on the item with this key if it still has one."""
         subject, items = self._history[-1], self._history[-1].items()
         self._items, (name, score) = items, subject.score()
-        change = f" ({score - self._history[-2].score()[1]:+.4f} by the last step)" if self._history[1:] else ""
+        change = (
+            f" ({score - self._history[-2].score()[1]:+.4f} by the last step)" if self._history[1:] else ""
+        )
         self._write("equations", subject.equations())
         self._write("score", page.paragraph(f"{name}: {score:.4f}{change}. Lower is better."))
         steps = [", ".join(f"{k} = {v}" for k, v in step.items()) for step in subject.steps()]
@@ -139,7 +155,9 @@ class Explorer(pn.viewable.Viewer):
         }
         self._undo.disabled = len(self._history) == 1
         self._place = next((i for i, item in enumerate(items) if item.key == key), 0)
-        self._item.param.update(options={label: i for i, label in enumerate(labels)}, value=self._place if items else None)
+        self._item.param.update(
+            options={label: i for i, label in enumerate(labels)}, value=self._place if items else None
+        )
         if items:
             self._show_item()
 
@@ -158,7 +176,7 @@ class Explorer(pn.viewable.Viewer):
         self._write("constants", page.table(constants.rename(columns={"standard_error": "standard error"})))
 
     def _fixed(self) -> dict[str, float]:
-        typed = self._value.value_input or self._value.value
+        typed = self._value.value_input or self._value.value or ""
         try:
             return {self._constant.value: float(typed)}
         except ValueError:

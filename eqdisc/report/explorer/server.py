@@ -17,7 +17,12 @@ def serve(explorer: Any, port: int, announce: Callable[[str], None], open_browse
     path = f"/{secrets.token_urlsafe(16)}"
     try:
         server = pn.io.server.get_server(
-            {path: explorer.for_new_page}, port=port, address=_LOOPBACK, title="eqdisc", use_index=False, redirect_root=False
+            {path: explorer.for_new_page},
+            port=port,
+            address=_LOOPBACK,
+            title="eqdisc",
+            use_index=False,
+            redirect_root=False,
         )
     except (OSError, OverflowError) as error:
         raise InputError(f"Cannot listen on port {port}: {error}. Choose another --port.") from error

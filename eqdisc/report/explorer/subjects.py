@@ -72,4 +72,6 @@ def subject_of(result: Any, table: Any) -> Subject:
         return TableSubject(result.with_table(table))
     if isinstance(result, InteractionGP):
         return TracksSubject(result)
-    raise InputError(f"A {type(result).__name__} cannot be explored. Give a result of discover or InteractionGP.")
+    raise InputError(
+        f"A {type(result).__name__} cannot be explored. Give a result of discover or InteractionGP."
+    )

@@ -33,7 +33,9 @@ class TableSubject(Subject):
     def equations(self) -> Markup:
         entry = self.result.front[self.result.chosen]
         trees = formulas(entry, self.result.target)
-        return Markup().join(page.equation(name, tree, constant_digits(entry)) for name, tree in trees.items())
+        return Markup().join(
+            page.equation(name, tree, constant_digits(entry)) for name, tree in trees.items()
+        )
 
     def score(self) -> tuple[str, float]:
         if held := self.result.held_out:
@@ -50,11 +52,16 @@ class TableSubject(Subject):
             terms = {frozenset(inputs): inputs for inputs in parts.part_inputs(found.equation, place)}
             own = [c for c in found.model.components_ if c.parameter == gp_parameter(found, place)]
             shown = [c for rank, c in enumerate(own) if rank < _LARGEST or frozenset(c.inputs) in terms]
-            bars = {frozenset(c.inputs): (c.inputs, (c.index, c.share.lower, c.share.upper), c) for c in shown}
+            bars = {
+                frozenset(c.inputs): (c.inputs, (c.index, c.share.lower, c.share.upper), c) for c in shown
+            }
             bars |= {key: (inputs, (0.0, 0.0, 0.0), None) for key, inputs in terms.items() if key not in bars}
             for key, (inputs, sizes, component) in bars.items():
                 label = f"{parameter.name}: {' × '.join(inputs)}"
-                ranked[parameter.name, key] = Item((parameter.name, inputs), label, *sizes, key in terms), component
+                ranked[parameter.name, key] = (
+                    Item((parameter.name, inputs), label, *sizes, key in terms),
+                    component,
+                )
         return ranked
 
     def plot(self, item: Item) -> Markup:
@@ -65,7 +72,9 @@ class TableSubject(Subject):
         def draw(ax: Any) -> None:
             plot_partial_residuals(self.result, component, plot_component(self.result, component, ax))
 
-        return page.figure(draw, "The component with its 95% band, and partial residuals in bins of rows.", _PLOT)
+        return page.figure(
+            draw, "The component with its 95% band, and partial residuals in bins of rows.", _PLOT
+        )
 
     def candidates(self, item: Item) -> list[str]:
         return self.result.formulas_for(item.key[1], item.key[0])
@@ -85,7 +94,9 @@ class TableSubject(Subject):
             "search": {"search": inputs, "seconds": value},
             "fix": {"fix": value},
         }
-        return type(self)(self.result.refine(parameter=parameter, **steps.get(action, {"component": inputs, action: value})))
+        return type(self)(
+            self.result.refine(parameter=parameter, **steps.get(action, {"component": inputs, action: value}))
+        )
 
     def write_report(self, path: Path) -> None:
         write_report(self.result, path)

@@ -14,7 +14,6 @@ from eqdisc.report import page
 from eqdisc.report.explorer.subjects import Item, Subject
 from eqdisc.report.particles import write_report
 from eqdisc.report.particles_plots import plot_kernel
-from eqdisc.symbolic.expression import constants
 
 _PLOT = (4.4, 3.2)
 
@@ -32,14 +31,23 @@ class TracksSubject(Subject):
         self.result = result
 
     def equations(self) -> Markup:
-        return Markup().join(page.equation(name, one.tree, one.digits) for name, one in self.result.formulas_.items())
+        return Markup().join(
+            page.equation(name, one.tree, one.digits) for name, one in self.result.formulas_.items()
+        )
 
     def score(self) -> tuple[str, float]:
-        return "Misfit to the tracks, in nats", sum(one.misfit for one in self.result.formulas_.values())
+        gaps = (-min(form.misfit for form in one.forms) for one in self.result.formulas_.values())
+        return "Misfit above the closest form tried, in nats", sum(gaps) + 0.0
 
     def items(self) -> list[Item]:
-        sizes = {name: np.log10(1 + max(self.result.law_.support[one.kernel], 0)) for name, one in self.result.formulas_.items()}
-        return [Item(name, name, size, size, size, self.result.formulas_[name].interacts) for name, size in sizes.items()]
+        sizes = {
+            name: np.log10(1 + max(self.result.law_.support[one.kernel], 0))
+            for name, one in self.result.formulas_.items()
+        }
+        return [
+            Item(name, name, size, size, size, self.result.formulas_[name].interacts)
+            for name, size in sizes.items()
+        ]
 
     def plot(self, item: Item) -> Markup:
         law = self.result.law_
@@ -52,13 +60,15 @@ class TracksSubject(Subject):
 
     def constants(self, item: Item) -> pd.DataFrame:
         formula = self.result.formulas_[item.key]
-        return formula.constants.head(len(constants(formula.tree)))
+        return formula.constants.head(len(formula.constant_names))
 
     def steps(self) -> list[dict[str, Any]]:
         return [{"kernel": name, **step} for name, one in self.result.formulas_.items() for step in one.steps]
 
     def steered(self, item: Item, action: str, value: Any) -> Self:
-        refined = self.result.formulas_[item.key].refine(**{"seconds" if action == "search" else action: value})
+        refined = self.result.formulas_[item.key].refine(
+            **{"seconds" if action == "search" else action: value}
+        )
         return type(self)(self.result.with_formula(refined))
 
     def write_report(self, path: Path) -> None:
