@@ -10,7 +10,7 @@ import numpy as np
 from eqdisc.arrays import Array
 from eqdisc.discovery.equation import Equation, name_constants, untie
 from eqdisc.likelihoods.likelihood import Likelihood
-from eqdisc.symbolic.domain import is_safe, stretch
+from eqdisc.symbolic.domain import is_safe_nearby, stretch
 from eqdisc.symbolic.evaluation import Columns, jacobian
 from eqdisc.symbolic.expression import Expression, slots, variables
 from eqdisc.symbolic.refit import Objective, Quadratic
@@ -134,7 +134,7 @@ class Rows:
         names, root = variables(tree), self.root
         for name in set(names) - set(root._stretched):
             root._stretched[name] = stretch(root.columns[name])
-        return is_safe(tree, {name: root._stretched[name] for name in names})
+        return is_safe_nearby(tree, {name: root._stretched[name] for name in names})
 
     def objective(self, likelihood: Likelihood, dispersion: float = 1.0) -> Objective:
         """Return the negative log-likelihood over `dispersion`, with its Fisher information."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from eqdisc.arrays import Array
 from eqdisc.symbolic.evaluation import Columns, evaluate
-from eqdisc.symbolic.expression import Apply, Expression, Number, variables, walk
+from eqdisc.symbolic.expression import Apply, Expression, Number, is_call, variables, walk
 from eqdisc.symbolic.operators import OPERATORS
 
 # New rows often lie a little outside the old ones. This is a share of each input's range.
@@ -67,6 +67,31 @@ def is_safe(expression: Expression, rows: Columns) -> bool:
     return all(_clear_of_zero(divisor, rows) for divisor in divisors(expression)) and bool(
         np.isfinite(evaluate(expression, rows)).all()
     )
+
+
+def is_safe_nearby(expression: Expression, stretched: Columns) -> bool:
+    """Tell whether the formula is finite on the data, and has no pole a little beyond it.
+
+    The edge of a root's or an arcsine's domain may lie at the edge of the data, as it does in some laws.
+
+    Args:
+        stretched: The data's columns, each as `stretch` returns it.
+    """
+    if is_safe(expression, stretched):
+        return True
+    edges = (_may_end(node) for node in walk(expression))
+    if not any(edges) or not is_safe(expression, {name: c[: len(c) // 2] for name, c in stretched.items()}):
+        return False
+    singular = (node for node in walk(expression) if _may_fail(node) and not _may_end(node))
+    return all(is_safe(node, stretched) for node in singular)
+
+
+def _may_end(node: Expression) -> bool:
+    """Tell whether an operator's domain has an edge at which its value is finite."""
+    match node:
+        case Apply("pow", (_, Number(exponent))):
+            return exponent > 0 and exponent % 1 > 0
+    return is_call(node, "asin")
 
 
 def _needs(node: Apply) -> set[str]:

@@ -14,7 +14,7 @@ import numpy as np
 from eqdisc.arrays import Array
 from eqdisc.errors import EngineError, InputError
 from eqdisc.symbolic.algebra import tidy
-from eqdisc.symbolic.domain import is_safe, stretch
+from eqdisc.symbolic.domain import is_safe_nearby, stretch
 from eqdisc.symbolic.evaluation import Columns, evaluate
 from eqdisc.symbolic.expression import Expression
 from eqdisc.symbolic.length import description_length
@@ -155,7 +155,9 @@ class Engine:
         rows = {name: stretch(column) for name, column in target.columns.items()}
         fits = [refit([tidy(formula)], target.objective, 20, TOLERANCE) for formula in formulas]
         finished = [snap(fit, target.objective, failures=2).expressions[0] for fit in fits]
-        return ranked(target.candidate(formula, self.name) for formula in finished if is_safe(formula, rows))
+        return ranked(
+            target.candidate(formula, self.name) for formula in finished if is_safe_nearby(formula, rows)
+        )
 
 
 def _engine_class(name: str) -> type[Engine]:

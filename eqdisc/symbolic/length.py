@@ -49,6 +49,7 @@ SIMPLE_FACTORS = {
     2 * math.pi: 3.0,
     math.pi / 2: 5.0,
     4 * math.pi: 4.5,
+    math.pi**2: 5.0,
     1 / math.pi: 5.0,
     1 / (2 * math.pi): 3.5,
     1 / (4 * math.pi): 4.5,

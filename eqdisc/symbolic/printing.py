@@ -34,7 +34,7 @@ def _fraction(value: float) -> Fraction | None:
 
 def _pi_power(value: float) -> tuple[Fraction, int] | None:
     """Write a fixed number as fraction × π^k, if it is one."""
-    for k in (0, 1, -1):
+    for k in (0, 1, -1, 2):
         if (fraction := _fraction(value / math.pi**k)) is not None:
             return fraction, k
     return None
@@ -44,8 +44,8 @@ def _number_text(value: float) -> str:
     match _pi_power(value):
         case (fraction, 0) if 100 % fraction.denominator:
             return str(fraction)
-        case (fraction, 1):
-            top = "π" if fraction.numerator == 1 else f"{fraction.numerator}π"
+        case (fraction, 1 | 2 as k):
+            top = ("π" if fraction.numerator == 1 else f"{fraction.numerator}π") + "²" * (k == 2)
             return top if fraction.denominator == 1 else f"{top}/{fraction.denominator}"
         case (fraction, -1):
             return f"{fraction.numerator}/" + (

@@ -205,6 +205,12 @@ class Editor:
         """Add a constant term, unless the target is matched modulo one."""
         return expression if self.target.modulo is not None else Constant(0.0) + expression
 
+    def _straightened(self, node: Apply) -> Expression:
+        """Return the straight line in a function's argument that is nearest to the function."""
+        argument, values = (evaluate(part, self.target.columns) for part in (node.arguments[0], node))
+        slope = float(np.mean((argument - argument.mean()) * values) / (argument.var() + 1e-300))
+        return Constant(float(values.mean() - slope * argument.mean())) + Constant(slope) * node.arguments[0]
+
     def rewrites(self, expression: Expression) -> Iterator[Expression]:
         """Yield the changes that need no library: fewer terms, a common factor, a freed exponent."""
         yield from without_a_term(expression)
@@ -213,6 +219,8 @@ class Editor:
         for path, node, parent in places(expression):
             if is_call(node, "add") and form(gathered := gather(node)) != form(node):
                 yield replace_at(expression, path, gathered)
+            if isinstance(node, Apply) and len(node.arguments) == 1 and variables(node):
+                yield replace_at(expression, path, self._straightened(node))
             if parent is None or not variables(node):
                 continue
             if parent.operator == "mul":

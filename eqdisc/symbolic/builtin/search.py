@@ -10,7 +10,7 @@ from eqdisc.symbolic.algebra import form, tidy
 from eqdisc.symbolic.builtin import seeds
 from eqdisc.symbolic.builtin.edits import Editor
 from eqdisc.symbolic.builtin.residual import leaves_a_pattern
-from eqdisc.symbolic.domain import allows, is_safe, stretch
+from eqdisc.symbolic.domain import allows, is_safe_nearby, stretch
 from eqdisc.symbolic.engine import Candidate, Engine, SearchTarget, ranked
 from eqdisc.symbolic.evaluation import jacobian
 from eqdisc.symbolic.expression import Apply, Constant, Expression, Number, Variable, multiply, variables
@@ -82,7 +82,7 @@ class Search:
         return min((entry.fit.cost for entry in self._entries.values()), default=math.inf)
 
     def _allowed(self, expression: Expression) -> bool:
-        return is_safe(expression, self._probes)
+        return is_safe_nearby(expression, self._probes)
 
     def _keep(self, fit: Fit) -> None:
         expression = fit.expressions[0]

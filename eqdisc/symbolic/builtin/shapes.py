@@ -66,6 +66,7 @@ _PLAIN_MODERATE = [
     for template in (
         *(call(function, u) for function in ("sin", "cos", "exp", "tanh", "asin", "atan")),
         *(call("exp", -u), call("sin", u) ** 2, call("cos", u) ** 2, call("log", 1 + u)),
+        1 / (call("exp", u) + call("exp", -u)),
         *((1 + sign * u**k) ** p for sign in (1, -1) for k in (1, 2) for p in (1, -1, 0.5, -0.5)),
     )
 ]
@@ -96,6 +97,8 @@ def _about_zero(argument: Array) -> Iterator[Shape]:
         yield _shape(u / (u + b), second=1 / rates)
         yield _shape(1 - call("exp", a * u), -rates)
         yield _shape(1 / (call("exp", a * u) - 1), rates)
+        yield _shape(u / (call("exp", a * u) - 1), rates)
+        yield _shape(call("sin", a * u) / u, frequencies)
         yield _shape(call("exp", a / u), -1 / rates)
         yield _shape(call("log", u + b), second=1 / rates)
         for exponent in (1, -1, -2, -3):
