@@ -9,7 +9,7 @@ from eqdisc.discovery.dispersion import Dispersion
 from eqdisc.discovery.equation import Equation, name_constants
 from eqdisc.discovery.front import Fitted
 from eqdisc.discovery.rows import Rows
-from eqdisc.discovery.scales import as_product, is_logarithm, within_bounds
+from eqdisc.discovery.scales import for_print
 
 # In nats. The reported constants are then within a hundredth of a standard error of the best.
 _FINAL_TOLERANCE = 5e-5
@@ -44,12 +44,15 @@ class Entry:
         standard_errors: One for each of its constants, from left to right.
         held_out: Its mean negative log-likelihood on rows that it was not fitted to, if there were any.
         weight: Its share of the front's posterior probability, by description length.
+        precisions: Each constant's standard error with the others held, which is how finely it must be
+            printed for the printed equation to fit as well as the real one.
     """
 
     equation: Equation
     standard_errors: tuple[float, ...]
     held_out: float | None
     weight: float
+    precisions: tuple[float, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
         return {**vars(self), "equation": self.equation.to_json()}
@@ -57,7 +60,9 @@ class Entry:
     @classmethod
     def from_json(cls, state: dict[str, Any]) -> "Entry":
         errors = tuple(map(float, state["standard_errors"]))
-        return cls(Equation.from_json(state["equation"]), errors, state["held_out"], float(state["weight"]))
+        precisions = tuple(map(float, state.get("precisions", ())))
+        equation = Equation.from_json(state["equation"])
+        return cls(equation, errors, state["held_out"], float(state["weight"]), precisions)
 
 
 def for_use(fitted: Fitted) -> Equation:
@@ -72,12 +77,7 @@ def held_out_score(equation: Equation, test: Rows | None) -> float | None:
 def presented(fitted: Fitted, rows: Rows, tolerance: float = _FINAL_TOLERANCE) -> Fitted:
     """Return the equation as it will be printed, with named constants that are fitted to `rows`."""
     pairs = zip(fitted.likelihood.parameters, fitted.trees, strict=True)
-    trees = name_constants(
-        [
-            as_product(within_bounds(parameter, tree)) if is_logarithm(parameter) else tree
-            for parameter, tree in pairs
-        ]
-    )
+    trees = name_constants([for_print(parameter, tree) for parameter, tree in pairs])
     final = fitted.refitted(trees, rows, tolerance)
     return final if final.sound or rows is fitted.rows else presented(fitted, fitted.rows, np.inf)
 
@@ -86,8 +86,11 @@ def entry(final: Fitted, dispersion: float, held_out: float | None, weight: floa
     # A spread that is fitted together with other constants comes out too small, as in least squares.
     has_spread = any(parameter.spread for parameter in final.likelihood.parameters)
     spare = max(len(final.rows) - (len(final.fit.curvature) - 1) * has_spread, 1)
-    errors = final.discounted(dispersion * len(final.rows) / spare).standard_errors
-    return Entry(for_use(final), tuple(errors.tolist()), held_out, weight)
+    fit = final.discounted(dispersion * len(final.rows) / spare)
+    precisions = np.fmin(fit.standard_errors, (np.diag(fit.curvature) + 1e-300) ** -0.5)
+    return Entry(
+        for_use(final), tuple(fit.standard_errors.tolist()), held_out, weight, tuple(precisions.tolist())
+    )
 
 
 def conclude(

@@ -94,6 +94,6 @@ def sample_equations(found: Discovery, count: int, table: Any, seed: int) -> pd.
     if found.model is None:
         raise InputError("A formula of your own has no GP to draw from. Its errors are in `constants`.")
     rows = found.rows_at_hand(table)
-    with open_engines("builtin") as engines, threadpool_limits(1, "blas"):
+    with open_engines("builtin") as engines, threadpool_limits(1, "blas"), np.errstate(all="ignore"):
         search = searcher(engines, found.operators, seed)
         return _term_frequencies(found.equation, found.model, rows, search, found.dispersion, count, seed)

@@ -88,7 +88,7 @@ def discover(
     data = split_target(table, target, inputs, exclude, weights)
     split = choose_split(data, validation, seed)
     train = np.flatnonzero(~split.test) if split else np.arange(len(data.y))
-    with open_engines(engine) as engines, threadpool_limits(1, "blas"):
+    with open_engines(engine) as engines, threadpool_limits(1, "blas"), np.errstate(all="ignore"):
         known = data.take(train) if split else data
         model = AdditiveGP(
             likelihood,

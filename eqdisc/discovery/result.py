@@ -122,7 +122,8 @@ class Discovery:
         owners = {one.name: parameter.name for parameter, tree in reversed(pairs) for one in slots([tree])[1]}
         fitted = zip(slots(self.equation.trees)[1], self.front[self.chosen].standard_errors, strict=True)
         records = [(one.name, one.value, error, owners[one.name]) for one, error in fitted]
-        return pd.DataFrame(records, columns=["name", "value", "standard_error", "parameter"])
+        table = pd.DataFrame(records, columns=["name", "value", "standard_error", "parameter"])
+        return table.astype({"value": float, "standard_error": float})
 
     @cached_property
     def candidates(self) -> pd.DataFrame:

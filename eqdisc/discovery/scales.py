@@ -3,9 +3,12 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from eqdisc.discovery.equation import TREES, name_constants
 from eqdisc.likelihoods.density import Parameter
 from eqdisc.likelihoods.likelihood import Likelihood
+from eqdisc.likelihoods.links import ARRAYS
 from eqdisc.symbolic.algebra import split_coefficient, tidy
 from eqdisc.symbolic.expression import (
     Apply,
@@ -21,6 +24,8 @@ from eqdisc.symbolic.expression import (
 
 # An intercept beyond this would overflow as a factor.
 _MAX_EXPONENT = 300.0
+# A probability nearer to 0 or 1 than this log-odds reads better, and fits better, as its log-odds.
+_MAX_LOGIT = 5.0
 # Beyond these values of df − 1, no data tells Student's t from the Cauchy or from the normal.
 _EXCESS_DF = (0.001, 999.0)
 
@@ -83,7 +88,7 @@ def as_powers(latent: Expression) -> Expression:
     return add(*others, call("log", multiply(*powers))) if powers else latent
 
 
-def as_product(latent: Expression) -> Expression:
+def _as_product(latent: Expression) -> Expression:
     """Write a + log(u) as log(A·u), and a lone a as log(A), so that A is the constant that is reported."""
     powers, others = _split_logarithms(latent)
     offsets = [
@@ -95,9 +100,17 @@ def as_product(latent: Expression) -> Expression:
     return add(call("log", multiply(Constant(math.exp(offsets[0].value)), *powers)), *others)
 
 
-def within_bounds(parameter: Parameter, latent: Expression) -> Expression:
-    """Fix constant degrees of freedom that have run off towards 1 or infinity."""
-    if parameter.link.name != "log-above-one" or not isinstance(latent, Constant):
-        return latent
-    low, high = map(math.log, _EXCESS_DF)
-    return latent if low < latent.value < high else Number(min(max(latent.value, low), high))
+def for_print(parameter: Parameter, latent: Expression) -> Expression:
+    """Respell a latent so that its constants are those of the formula on the parameter's own scale."""
+    if isinstance(latent, Number):
+        # What is left when an intercept snapped and the terms beside it went.
+        latent = Constant(latent.value)
+    if isinstance(latent, Constant) and latent.name is None:
+        if parameter.link.name == "logit" and abs(latent.value) < _MAX_LOGIT:
+            return to_latent(
+                parameter, Constant(float(ARRAYS.logistic(np.array(latent.value))), parameter.name)
+            )
+        low, high = map(math.log, _EXCESS_DF)
+        if parameter.link.name == "log-above-one" and not low < latent.value < high:
+            return Number(min(max(latent.value, low), high))
+    return _as_product(latent) if is_logarithm(parameter) else latent

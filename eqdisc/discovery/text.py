@@ -8,7 +8,7 @@ from eqdisc.discovery.equation import TREES, name_constants, tie
 from eqdisc.symbolic.expression import Constant, Expression, Variable, add, slots, substitute
 from eqdisc.symbolic.printing import to_text
 
-_FEWEST_DIGITS, _MOST_DIGITS = 3, 10
+_FEWEST_DIGITS, _MOST_DIGITS = 3, 12
 
 
 def significant_digits(value: float, error: float) -> int:
@@ -22,7 +22,7 @@ def significant_digits(value: float, error: float) -> int:
 def constant_digits(entry: Entry) -> Callable[[Constant], int]:
     """Return the digits to print for each constant of the entry's `formulas`."""
     names = (one.name for one in slots(name_constants(entry.equation.trees))[1])
-    errors = dict(zip(names, entry.standard_errors, strict=True))
+    errors = dict(zip(names, entry.precisions or entry.standard_errors, strict=True))
     return lambda constant: significant_digits(constant.value, errors[constant.name])
 
 

@@ -34,7 +34,7 @@ _FEW_ROWS = 50
 # The share of the variance that the GP must explain. In more noise, a few rows cannot show a law's form.
 _MIN_EXPLAINED = 0.7
 _FIRST_ROWS, _SECOND_ROWS = 800, 6000
-_GUESSES, _FINALISTS = 10, 4
+_GUESSES, _FINALISTS, _FINISHES = 10, 4, 2
 # A longer formula is a step on the front if it leaves at most this share of the misfit.
 _CLOSER = 0.9
 # Residuals of more typical sizes than this are outliers, and lose weight.
@@ -135,12 +135,19 @@ def whole_equations(
     leaders = (best_noise(additive, one.expression, any_family) for one in first[:_FINALISTS])
     if (leader := next((one for one in leaders if one), None)) is None:
         return []
-    # The rows' weights were a guess, and most rows were left out. Now neither need be so.
-    target = _target(leader.likelihood, rows, rows.working_about(leader.equation), inputs, _SECOND_ROWS)
-    evidence = target.evidence / dispersion(leader.equation, rows, inputs).price
-    guesses = tuple(dict.fromkeys(one.expression for one in [*first[:_GUESSES], *_shorter(first)]))
-    second = search(replace(target, evidence=evidence, guesses=guesses, fresh=False)) or first
-    best = best_noise(additive, second[0].expression, any_family) or leader
+    best, second = leader, first
+    for _ in range(_FINISHES):
+        # The rows' weights were a guess, and most rows were left out. Now neither need be so.
+        target = _target(best.likelihood, rows, rows.working_about(best.equation), inputs, _SECOND_ROWS)
+        price = dispersion(best.equation, rows, inputs).price
+        guesses = tuple(dict.fromkeys(one.expression for one in [*second[:_GUESSES], *_shorter(second)]))
+        second = (
+            search(replace(target, evidence=target.evidence / price, guesses=guesses, fresh=False)) or second
+        )
+        best = best_noise(additive, second[0].expression, any_family) or best
+        # If that search removed the pattern in the errors, the rows now count for more.
+        if price == 1 or dispersion(best.equation, rows, inputs).price > price / 2:
+            break
     formulas = dict.fromkeys(one.expression for one in [*second[1:_FINALISTS], *_shorter(second)])
     # A few rows say little about the noise, so there each formula has its own.
     others = [

@@ -31,7 +31,7 @@ from eqdisc.symbolic.length import (
     SIMPLE_EXPONENTS,
     SIMPLE_FACTORS,
 )
-from eqdisc.symbolic.refit import Fit, Objective, refit
+from eqdisc.symbolic.refit import Fit, Objective, coefficients, refit
 
 # However short it makes the formula, a value that loses more than this (3.3 standard errors) is refused.
 _MAX_SNAP_LOSS = 5.5
@@ -92,6 +92,7 @@ def _plan(
 ) -> tuple[list[_Snap], Array]:
     """Choose snaps one after another on the quadratic model, and move the other constants to suit."""
     values, covariance, roles = constants(*fit.expressions), fit.covariance, _roles(fit.expressions)
+    linear = coefficients(fit.expressions)
     plan: list[_Snap] = []
     while roles and len(plan) < limit:
         best = None
@@ -110,7 +111,13 @@ def _plan(
                     gains[targets == value] = -np.inf
             # A vague constant is near some simple value whatever it is, so only 0 and 1 mean anything.
             if variance > (_VAGUE * values[place]) ** 2 and role != "exponent":
-                gains[(targets != 0) & (targets != math.copysign(1, values[place]))] = -np.inf
+                # A term's size is a finding whose error a 1 would hide, unless it is not determined at all.
+                unit = (
+                    np.nan
+                    if linear[place] and variance < values[place] ** 2
+                    else math.copysign(1, values[place])
+                )
+                gains[(targets != 0) & (targets != unit)] = -np.inf
             index = int(np.argmax(gains))
             if gains[index] > 0 and (best is None or gains[index] > best.gain):
                 best = _Snap(place, float(targets[index]), gains[index], losses[index])

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from eqdisc.arrays import Array
-from eqdisc.symbolic.evaluation import Columns, jacobian
+from eqdisc.symbolic.evaluation import Columns, jacobian, positions
 from eqdisc.symbolic.expression import (
     Apply,
     Constant,
@@ -24,6 +24,7 @@ from eqdisc.symbolic.length import description_length
 # Eigenvalues of the unit-diagonal curvature below this are rounding error.
 _FLAT = 1e-14
 _MAX_DAMPING = 1e6
+_MOST_INTERCEPT_NATS = 6.0
 # So many steps in a row that each gain under the tolerance: a kink, or a valley with no end.
 _SLOW_STEPS = 3
 # Coefficients are solved alone at most this often at the start, until they have fewer nats than this to gain.
@@ -73,11 +74,20 @@ class Fit:
         """The description length of the formulas and of the data given them, in nats."""
         if not math.isfinite(self.loss):
             return math.inf
-        size = np.abs(constants(*self.expressions))
-        # Each constant is stated to the precision that the data supports.
         with np.errstate(all="ignore"):
-            digits = np.linalg.slogdet(np.eye(len(size)) + self.curvature * size * size[:, None])[1] / 2
+            digits = self._digits()
         return self.loss + description_length(*self.expressions) + digits if np.isfinite(digits) else math.inf
+
+    def _digits(self) -> float:
+        """Return the nats that state each constant to the precision that the data supports."""
+        size = np.abs(constants(*self.expressions))
+        relative = self.curvature * size * size[:, None] + np.eye(len(size))
+        terms = [term for expression in self.expressions for term in operands(expression, "add")]
+        places = zip(terms, positions(terms), strict=True)
+        offsets = np.unique([own[0] for term, own in places if isinstance(term, Constant)]).astype(int)
+        # An intercept's digits depend on where the inputs have their zero, which must not decide anything.
+        alone = np.log(relative.diagonal()[offsets]) / 2
+        return float(np.linalg.slogdet(relative)[1] / 2 - np.maximum(alone - _MOST_INTERCEPT_NATS, 0).sum())
 
     @property
     def standard_errors(self) -> Array:

@@ -99,7 +99,8 @@ def _nodes(column: Array) -> tuple[Array, sparse.csr_array | None]:
 def shape_atoms(argument: Expression, target: SearchTarget) -> Atoms:
     """Return every shape of the grammar, applied to one argument."""
     column = evaluate(argument, target.columns)
-    found, (nodes, interpolation) = shapes(column, target.operators), _nodes(column)
+    found = shapes(column, target.operators) if np.isfinite(column).all() else []
+    nodes, interpolation = _nodes(column)
     counts = [len(shape.a) for shape in found]
     families = np.repeat(np.arange(len(found)), counts)
     starts = np.cumsum([0, *counts])

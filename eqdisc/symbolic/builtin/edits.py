@@ -57,9 +57,10 @@ _INNER_VARIABLES = 2
 
 @dataclass(frozen=True, eq=False)
 class Edit:
-    """A new formula, built on demand, with the cost that the linear model predicts for it."""
+    """A new formula, built on demand, with its length and the misfit that the linear model predicts."""
 
-    cost: float
+    misfit: float
+    length: float
     build: Callable[[], Expression]
 
 
@@ -121,7 +122,7 @@ class Editor:
                 ) -> Expression:
                     return place(Constant(float(c)) * atoms.tree(index))
 
-                yield Edit(costs[index], build)
+                yield Edit(misfits[index], atoms.lengths[index] + length, build)
 
     def _libraries(self, arguments: list[Expression], regression: Regression | None = None) -> list[Atoms]:
         if len(self.target.inputs) == 1:
@@ -130,11 +131,20 @@ class Editor:
             arguments = arguments + self._inner.best(regression, _INNER_VARIABLES)
             # A monomial that fits well as it stands may be the first term of some function's series.
             costs = self.target.loss(regression.solve(self.monomials)[1]) + self.monomials.lengths
-            arguments += [self.monomials.tree(index) for index in best_of_families(self.monomials, costs, 1)]
+            for best in map(self.monomials.tree, best_of_families(self.monomials, costs, 1)):
+                arguments += (
+                    [best, tidy(1 / best)] if evaluate(best, self.target.columns).min() > 0 else [best]
+                )
         return [self.monomials, *map(self.shapes, dict.fromkeys(arguments))]
 
-    def _at(self, expression: Expression, path: Path, node: Expression, count: int) -> Iterator[Edit]:
-        """Yield the edits of one node: a sum gains a term, and a term gains or changes a factor."""
+    def _at(
+        self, expression: Expression, path: Path, node: Expression, count: int, minor: bool
+    ) -> Iterator[Edit]:
+        """Yield the edits of one node: a sum gains a term, and a term gains or changes a factor.
+
+        Args:
+            minor: Only let a power of one input become another function of that input.
+        """
         columns = self.target.columns
         predicted, slopes = jacobian(expression, columns)
         residual, value = self.target.values - predicted, evaluate(node, columns)
@@ -150,7 +160,7 @@ class Editor:
         def put(new: Expression) -> Expression:
             return replace_at(expression, path, new)
 
-        if not path or not outer:
+        if not path or not (outer or minor):
             regression = self.regression(adjoint, residual, slopes)
             libraries = self._libraries(inputs, regression if outer else None)
             yield from self._try_atoms(regression, libraries, lambda new: put(node + new), count)
@@ -166,12 +176,16 @@ class Editor:
         for dropped in (None, *range(len(factors))):
             gone = ONE if dropped is None else factors[dropped]
             plain = isinstance(split_power(gone)[0], Variable)
+            if minor and not plain:
+                continue
             kept = multiply(*(factor for index, factor in enumerate(factors) if index != dropped))
             carrier = adjoint * evaluate(kept, columns)
             if not np.isfinite(carrier).all() or not np.any(carrier):
                 continue
             affine = self.regression(carrier, wanted, np.vstack([outside, carrier]))
-            arguments = [split_power(gone)[0]] if plain else inputs + _arguments(gone)
+            arguments = (
+                [split_power(gone)[0]] if plain else inputs + _arguments(node if gone == ONE else gone)
+            )
             libraries = self._libraries(arguments, affine if outer and not plain else None)
             pure = self.regression(carrier, wanted, outside)
             yield from self._try_atoms(pure, libraries, lambda new, kept=kept: put(new * kept), count)  # type: ignore[misc]
@@ -191,8 +205,9 @@ class Editor:
             top = parent is None or (len(path) == 1 and parent.operator == "add")
             enclosed = parent is not None and parent.operator != "add" and is_call(node, "add")
             argument = parent is not None and len(parent.arguments) == 1
-            if top or (len(self.target.inputs) > 1 and (enclosed or argument)):
-                yield from self._at(expression, path, node, count)
+            minor = not top and parent is not None and parent.operator == "add" and self.target.modulo is None
+            if top or minor or (len(self.target.inputs) > 1 and (enclosed or argument)):
+                yield from self._at(expression, path, node, count, minor)
         if len(self.target.inputs) > 1 and len(variables(expression)) > 1:
             # The formula as a whole may be the inner variable.
             inner = split_coefficient(expression)[1]
@@ -243,11 +258,12 @@ def _offset(regression: Regression, values: Array) -> float:
 
 
 def _arguments(factor: Expression) -> list[Expression]:
-    """Return the combinations of several inputs that a factor is a function of, innermost last."""
+    """Return the combinations of several inputs that a factor is a function of, and their reciprocals."""
     found: list[Expression] = []
     for _, node, parent in places(factor):
         inner = split_coefficient(node)[1]
         argument = parent is not None and len(parent.arguments) == 1
         if isinstance(inner, Apply) and len(variables(inner)) > 1 and (argument or not inner.fitted):
             found.append(inner)
-    return list(dict.fromkeys(found))[-3:]
+    last = list(dict.fromkeys(found))[-2:]
+    return last + [tidy(1 / inner) for inner in last if is_call(inner, "mul") and not occurrences(inner)]

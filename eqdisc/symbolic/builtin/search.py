@@ -23,6 +23,7 @@ _HOPELESS = 8.0
 # Greed alone piles patches on a wrong start. So rounds take turns in how many nats of formula they
 # will pay to divide the misfit by e; None stands for the true cost.
 _PRICES = (12.0, None, 40.0)
+_GRID_PRICE = 6.0
 _FIT_PRICES = (*_PRICES, 12.0, 3.0)
 # About the cost of the shortest formula with a constant inside a function.
 _SETTLED = 20.0
@@ -148,8 +149,11 @@ class Search:
     def _edit(self, expression: Expression) -> None:
         inputs = len(self.target.inputs)
         count = self.effort.previews if inputs == 1 and not variables(expression) else 5
-        edits = sorted(self._editor.edits(expression, count), key=lambda edit: edit.cost)
-        built = [edit.build() for edit in edits[: self.effort.previews]]
+        edits, half = list(self._editor.edits(expression, count)), self.effort.previews // 2
+        edits.sort(key=lambda edit: self.target.loss(edit.misfit) + edit.length)
+        # A grid of constants overstates the misfit, so half the places go mostly by length.
+        short = sorted(edits[half:], key=lambda edit: self._worth(edit.misfit, _GRID_PRICE) + edit.length)
+        built = [edit.build() for edit in edits[:half] + short[:half]]
         self.consider([*built, *self._editor.rewrites(expression)])
 
     def start(self) -> None:
@@ -185,7 +189,10 @@ class Search:
             return self._best_cost < _SETTLED
         formula = self.fits[0].expressions[0]
         longest = _PLAIN_LAW + _PLAIN_LAW_PER_INPUT * len(variables(formula))
-        plain = not self.target.fresh or rough_length(formula) < longest
+        # Guesses from an earlier search need one round of edits at most, unless they leave a pattern.
+        plain = rough_length(formula) < longest or (
+            not self.target.fresh and self._entries[form(formula)].edited
+        )
         return plain and not leaves_a_pattern(formula, self.target)
 
     def improve(self) -> None:
@@ -195,11 +202,18 @@ class Search:
             fresh = [e for e in self._entries.values() if not e.edited and e.fit.cost - e.fit.loss < _LONGEST]
             if not fresh or stale == self.effort.patience or self._settled():
                 return
-            price, before = _PRICES[turn % len(_PRICES)], self._best_cost
+            price, before = _PRICES[(turn + (not self.target.fresh)) % len(_PRICES)], self._best_cost
             entry = min(fresh, key=lambda one: self._worth(one.misfit, price) + one.fit.cost - one.fit.loss)
             entry.edited = True
             self._edit(entry.fit.expressions[0])
             stale = stale + 1 if self._best_cost > before - 1 else 0
+
+    def shorten(self) -> None:
+        """Try the plain rewrites of the best formula, for as long as they improve it."""
+        before = math.inf
+        while self._best_cost < before - 1:
+            before = self._best_cost
+            self.consider(self._editor.rewrites(self.fits[0].expressions[0]))
 
     def _edit_rounded(self, expression: Expression) -> None:
         """Edit a power law with its exponents made whole.
@@ -240,5 +254,7 @@ class BuiltinEngine(Engine):
             if target.fresh:
                 search.start()
             search.improve()
+            if effort is not QUICK:
+                search.shorten()
         found = [fit.expressions[0] for fit in search.fits]
         return ranked(target.candidate(expression, self.name) for expression in found)
