@@ -13,8 +13,8 @@ from eqdisc.particles.prior import MATERN, Prior
 
 # Gaussians on log lengthscale, log offset and power. They decide only what the data leaves open. Left free,
 # offset and power would fit φ's shape themselves, and the band would not show their uncertainty.
-CENTRE = np.array([0.0, 1.0, 0.0])
-SPREAD = np.array([0.7, 1.0, 0.5])
+CENTRE = np.array([0.2, 1.8, 1.0])
+SPREAD = np.array([0.7, 0.7, 0.5])
 # Limits on the change in log amplitude, and on the same three. Within them the covariance stays finite.
 LOWER = np.array([-20.0, -6.0, -16.0, -4.0])
 UPPER = np.array([20.0, 1.4, 6.0, 18.0])
@@ -40,9 +40,9 @@ def maximise(summary: Summary, priors: Sequence[Prior], *, explore: bool) -> Pos
         explore: Also start from a regular and from a singular prior, and try each smoothness.
     """
     marginal = summary.marginal
-    if not priors:
+    if not priors or not marginal.design.any():
         square = marginal.rest + float(marginal.target @ marginal.target)
-        return condition(summary, (), (square / marginal.count) ** 0.5)
+        return condition(summary, priors, (square / marginal.count) ** 0.5)
     sigma = _noise_guess(marginal)
     warm = [replace(prior, amplitude=prior.amplitude / sigma) for prior in priors]
     if explore:

@@ -24,6 +24,9 @@ from eqdisc.symbolic.refit import Fit, Quadratic, refit
 FORGIVEN = 10.0
 # The GP absorbs most of such an error, so it may be this many times the variance that is left as noise.
 ABSORBED = 3.0
+# No term is added for less than this share of the signal, by whether rates are differenced. The planets, with
+# their moons and relativity, depart from Newton's law by nearly that.
+IDEALISED = {False: 1e-6, True: 1e-4}
 # The description length of a cutoff, in nats.
 CUTOFF_COST = 8.0
 # The splines ring for this many nodes on each side of a jump, so those are left free.
@@ -87,7 +90,14 @@ class Judge:
 
     def __init__(self, law: Law, kernel: int) -> None:
         self.law, self.kernel, exact = law, kernel, law.posterior
-        flattening = 1 + allowance(exact.summary, exact.sigma, law.differenced, ABSORBED) / FORGIVEN
+        idealised = (
+            IDEALISED[law.differenced] ** 2
+            * exact.summary.count
+            / (exact.summary.noise_share(exact.sigma) or 1)
+        )
+        flattening = (
+            1 + max(allowance(exact.summary, exact.sigma, law.differenced, ABSORBED), idealised) / FORGIVEN
+        )
         self.posterior = condition(exact.summary, exact.priors, exact.sigma * flattening**0.5)
         summary, columns = exact.summary.marginal, exact.columns(kernel)
         others = np.delete(summary.design @ exact.factor, columns, axis=1)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from eqdisc.arrays import Array
+from eqdisc.errors import InputError
 from eqdisc.particles.paths import Paths, follow
 from eqdisc.particles.tracks import Tracks
 
@@ -15,6 +16,10 @@ WIDE_WINDOWS = ((9, 4), (13, 4), (19, 4), (27, 4), (41, 4), (61, 4))
 SAMPLE = 3000
 # Inertia leaves no Brownian part at all. This share allows for the extrapolation that measures it.
 BROWNIAN = 0.1
+# A mean is clearly positive at this many standard errors.
+CLEAR = 4.0
+# Coarse frames can make steps and velocities differ, but not by this factor.
+MISMATCH = 1.5
 
 
 def is_diffusive(paths: Paths) -> bool:
@@ -28,7 +33,12 @@ def is_diffusive(paths: Paths) -> bool:
     # Measurement error adds to lag 0 what it takes from lags ±1, so their sum is free of it. A velocity's
     # part in that sum is extrapolated from lags 2 and 4.
     total, brownian = products[0] + 2 * products[1], np.array([1, 2, -5, 0, 2]) @ products
-    return bool(brownian.mean() > max(BROWNIAN * total.mean(), 4 * brownian.std() / len(at) ** 0.5))
+    clear = [
+        each.mean() > CLEAR * each.std() / len(at) ** 0.5
+        for each in (total, brownian, products[2:].sum(axis=0))
+    ]
+    # Short tracks cannot measure that part, but do show steps that add up and a velocity that does not last.
+    return bool((clear[1] and brownian.mean() > BROWNIAN * total.mean()) or (clear[0] and not clear[2]))
 
 
 def are_far_apart(tracks: Tracks) -> bool:
@@ -37,6 +47,23 @@ def are_far_apart(tracks: Tracks) -> bool:
     before = paths.with_neighbours(0, 1)
     steps = np.linalg.norm(paths.x[before + 1] - paths.x[before], axis=1)
     return bool(len(steps) and np.median(steps) > np.linalg.norm(tracks.x.std(axis=0)) / 2)
+
+
+def check_velocities(tracks: Tracks) -> None:
+    """Refuse velocities that do not carry the particles from frame to frame, as in other units of time."""
+    paths = follow(tracks)
+    before = paths.with_neighbours(0, 1)
+    v = tracks.velocity(2)[paths.point]
+    carried = (v[before] + v[before + 1]) / 2 * paths.spacing(before)[:, None]
+    moved = paths.x[before + 1] - paths.x[before]
+    # Noise in either lowers the slope against it, so the true ratio lies between the two regressions.
+    product, squares = np.vdot(carried, moved), (np.vdot(carried, carried), np.vdot(moved, moved))
+    if product > MISMATCH * min(squares):
+        raise InputError(
+            f"The particles move {np.sqrt(squares[1] / squares[0]):.3g} times as far as their velocities "
+            "carry them, so t and v have different units. Give dt, the time that one unit of t stands for, "
+            "or drop the velocities."
+        )
 
 
 def fill_gaps(tracks: Tracks) -> Tracks:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from eqdisc import progress
+from eqdisc.data.names import listed
 from eqdisc.errors import InputError
 from eqdisc.particles.blocks import Block, Motion
 from eqdisc.particles.censoring import set_aside_censored
@@ -12,7 +13,14 @@ from eqdisc.particles.design import ALIGNMENT, DISTANCE, Structure
 from eqdisc.particles.distances import Distances, survey
 from eqdisc.particles.fitting import Fit
 from eqdisc.particles.forces import build_force
-from eqdisc.particles.kinematics import are_far_apart, choose_window, estimate_motion, fill_gaps, is_diffusive
+from eqdisc.particles.kinematics import (
+    are_far_apart,
+    check_velocities,
+    choose_window,
+    estimate_motion,
+    fill_gaps,
+    is_diffusive,
+)
 from eqdisc.particles.law import Law, Roster
 from eqdisc.particles.noise import exposure
 from eqdisc.particles.observations import missing_derivatives
@@ -84,6 +92,8 @@ def _check(tracks: Tracks, settings: Settings) -> None:
             f"The tracks have {len(tracks.ids):,} ids, and masses or strengths are learned for at most "
             f"{MAX_LEARNED_IDS}. Group the particles by a column 'type' instead."
         )
+    if settings.learn_masses or settings.learn_strengths:
+        _check_company(tracks, settings)
     pairs = float((tracks.counts.astype(float) ** 2).sum() / 2)
     if settings.cutoff is None and pairs > MAX_PAIRS:
         raise InputError(
@@ -94,6 +104,18 @@ def _check(tracks: Tracks, settings: Settings) -> None:
         raise InputError(
             f"The cutoff of {settings.cutoff:g} is more than half of the box's side, {tracks.box.min():g}. "
             "Only the nearest image of a particle acts, so lower the cutoff or leave it out."
+        )
+
+
+def _check_company(tracks: Tracks, settings: Settings) -> None:
+    """Refuse to learn the traits of a particle that the tracks say nothing about."""
+    needed = 1 + missing_derivatives(tracks, settings.order or 2) * settings.learn_masses
+    frames = np.bincount(tracks.particle, tracks.counts[tracks.frame] > 1, len(tracks.ids))
+    if (frames < needed).any():
+        raise InputError(
+            f"The particles {listed(tracks.ids[each] for each in np.flatnonzero(frames < needed))} are seen "
+            "too briefly beside others to learn their masses or strengths. Drop their rows, or give the "
+            "values."
         )
 
 
@@ -145,6 +167,8 @@ def _at_order(order: int, tracks: Tracks, distances: Distances, settings: Settin
         inertial and settings.alignment is None,
         settings.learn_strengths is None,
     )
+    if inertial and missing_derivatives(tracks, order) == 1:
+        check_velocities(tracks)
     return choose(_motion(tracks, order), structure, options, distances)
 
 

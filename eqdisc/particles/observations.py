@@ -99,5 +99,11 @@ def observe(tracks: Tracks, order: int) -> Observations:
     rows = np.arange(0, places.size + 1, steps + 1)
     difference = sparse.csr_array((weights.ravel(), places.ravel(), rows), shape=(len(at), len(paths.point)))
     given = (None, tracks.v, tracks.a)[order - steps]
-    target = difference @ (paths.x if given is None else given[paths.point])
+    values = paths.x if given is None else given[paths.point]
+    target = difference @ values
+    # Differences that are rounding error alone would otherwise be fitted as a faint force.
+    target[
+        np.abs(target)
+        < 8 * np.finfo(float).eps * abs(difference).sum(axis=1)[:, None] * np.abs(values).max() * bool(steps)
+    ] = 0
     return Observations(tracks, paths, order, steps, at, difference, target)

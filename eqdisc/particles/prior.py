@@ -15,8 +15,8 @@ MATERN = {
     2.5: (1.0, 1.0, 1 / 3),
     4.5: (1.0, 1.0, 3 / 7, 2 / 21, 1 / 105),
 }
-# Keeps the Cholesky factor of a smooth prior from failing, at the cost of noise of 3e-7 of its amplitude.
-JITTER = 1e-13
+# Keeps the Cholesky factor of a smooth prior from failing, at the cost of noise of 1e-6 of its amplitude.
+JITTER = 1e-12
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,8 @@ class Prior:
     smoothness: float = 2.5
     amplitude: float = 1.0
     lengthscale: float = 1.0
-    offset: float = 1.0
-    power: float = 0.0
+    offset: float = 5.0
+    power: float = 1.0
 
     def plain(self) -> "Prior":
         """Return the default prior for the same distances."""
@@ -56,15 +56,11 @@ class Prior:
         return self.amplitude * np.exp(-self.power * self._log(r))
 
     def covariance(self, r: Array, other: Array) -> Array:
-        gap = np.abs(np.subtract.outer(self._warp(r), self._warp(other)))
-        correlation = polynomial.polyval(gap, MATERN[self.smoothness]) * np.exp(-gap)
-        return correlation * np.outer(self.sd(r), self.sd(other))
+        return self._correlation(r, other) * np.outer(self.sd(r), self.sd(other))
 
     def root(self, r: Array) -> Array:
         """Return the Cholesky factor of the covariance at r."""
-        covariance = self.covariance(r, r)
-        covariance[np.diag_indices(len(r))] *= 1 + JITTER
-        return np.linalg.cholesky(covariance)
+        return self.sd(r)[:, None] * np.linalg.cholesky(self._correlation(r, r) + JITTER * np.eye(len(r)))
 
     def gradient(self, r: Array, sensitivity: Array) -> Array:
         """Return the gradient of Σ sensitivity ∘ covariance(r, r) in `free`, for a symmetric sensitivity."""
@@ -83,6 +79,10 @@ class Prior:
         by_offset = (self._stretch * by_warp - self.power * by_log_sd) @ log_by_offset
         by_offset -= by_warp @ warp * width_by_offset / self._width
         return np.array([by_log_sd.sum(), -by_warp @ warp, by_offset, -by_log_sd @ log])
+
+    def _correlation(self, r: Array, other: Array) -> Array:
+        gap = np.abs(np.subtract.outer(self._warp(r), self._warp(other)))
+        return polynomial.polyval(gap, MATERN[self.smoothness]) * np.exp(-gap)
 
     @property
     def _width(self) -> float:

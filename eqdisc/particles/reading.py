@@ -10,10 +10,10 @@ import pandas as pd
 
 from eqdisc.arrays import Array
 from eqdisc.data import as_numbers, find_column, match_column, read_table
-from eqdisc.data.cells import holds_dates
 from eqdisc.data.names import listed
 from eqdisc.errors import InputError
 from eqdisc.particles.atoms import atom_format, read_atoms
+from eqdisc.particles.clock import as_times, frames
 from eqdisc.particles.tracks import AXES, Label, Tracks
 
 # The first name that the table has is used. `frame` and `particle` are trackpy's.
@@ -23,8 +23,6 @@ TIME, ID, RUN, TYPE = (
     ("run",),
     ("type", "species"),
 )
-# Times closer than this share of their range differ by rounding only, as 0.1 + 0.2 and 0.3 do.
-SAME_TIME = 1e-12
 
 PerParticle: TypeAlias = str | Mapping[Any, float] | pd.Series | None
 
@@ -52,7 +50,7 @@ def read_tracks(
     if dt is None and time_name.strip().lower() == "frame":
         notes.append("Time is counted in frames. Give dt, the time between frames, for physical units.")
     vectors = _vectors(table, notes)
-    time = _times(table[time_name]) * (dt or 1.0)
+    time = as_times(table[time_name])
     labels = [_optional(table, RUN), table[id_name], _optional(table, TYPE)]
     complete = np.isfinite(np.column_stack([time, *vectors.values()])).all(axis=1)
     complete &= np.all([column.notna() for column in labels], axis=0)
@@ -61,7 +59,8 @@ def read_tracks(
     if not complete.all():
         notes.append(f"{(~complete).sum():,} rows with gaps count as missing observations.")
     (run, _), (particle, ids), (species, types) = (_codes(column[complete]) for column in labels)
-    frame, times, runs = _frames(run, time[complete])
+    frame, times, runs = frames(run, time[complete])
+    times = times * (dt or 1.0)
     order = np.lexsort((particle, frame))
     rows, frame, particle = np.flatnonzero(complete)[order], frame[order], particle[order]
     _refuse_duplicates(frame, particle, rows, times, ids)
@@ -121,16 +120,6 @@ def _optional(table: pd.DataFrame, names: tuple[str, ...]) -> pd.Series:
     return table[name] if name and table[name].notna().any() else pd.Series(0, index=table.index)
 
 
-def _times(column: pd.Series) -> Array:
-    if column.dtype.kind == "M":
-        column = column - column.min()
-    elif holds_dates(column):
-        raise InputError(
-            f"Column {column.name!r} holds dates as text. Give times as numbers, such as seconds."
-        )
-    return as_numbers(column)
-
-
 def _vectors(table: pd.DataFrame, notes: list[str]) -> dict[str, Array]:
     """Return the positions and any velocities and accelerations, by the prefix of their columns."""
     numbers = {"x": as_numbers(table[_required(table, ("x",), "positions")])}
@@ -163,15 +152,6 @@ def _codes(column: pd.Series) -> tuple[Array, tuple[Label, ...]]:
     labels = [plain_label(value) for value in values]
     distinct = sorted(set(labels), key=lambda label: (isinstance(label, str), label))
     return pd.Index(distinct, dtype=object).get_indexer(labels)[codes], tuple(distinct)
-
-
-def _frames(run: Array, time: Array) -> tuple[Array, Array, Array]:
-    """Return each row's frame, and each frame's time and run."""
-    order = np.lexsort((time, run))
-    starts = np.r_[True, (np.diff(run[order]) != 0) | (np.diff(time[order]) > SAME_TIME * np.ptp(time))]
-    frame = np.empty(len(time), dtype=np.intp)
-    frame[order] = np.cumsum(starts) - 1
-    return frame, time[order][starts], run[order][starts]
 
 
 def _refuse_duplicates(

@@ -26,7 +26,7 @@ CELLS, MAX_CELLS, ALL_CELLS = 48, 192, 768
 # The grid is close to even in r up to the distance within which this share of particles has a neighbour.
 CLOSE = 0.01
 # Clusters that collapse give distances over many decades. Only a singular kernel needs a grid on all of them.
-FIRST_RANGE = 200.0
+FIRST_RANGE = 100.0
 # No grid is refined once the error is below this share of the signal.
 EXACT = 1e-6
 # A term that the user did not ask for must add this many nats. Chance adds under five, 99 times in 100.
@@ -50,7 +50,9 @@ def first_grid(distances: Distances, points: int, kernels: int) -> Grid:
     low, high = distances.edges[[0, -1]].tolist()
     if high < 1.01 * low:
         low, high = low / 1.01, high * 1.01
-    offset = max(distances.below(CLOSE * points / 2), high / FIRST_RANGE) - low
+    offset = (
+        max(distances.below(CLOSE * points / 2), distances.below(0.9 * distances.pairs) / FIRST_RANGE) - low
+    )
     return Grid(low, high, max(offset, 0.0), min(CELLS, ALL_CELLS // kernels))
 
 

@@ -139,3 +139,14 @@ def test_a_persistent_random_force_is_not_taken_for_interaction():
     pushes = lfilter([0.1], [1, -0.93], rng.standard_normal((800, 12, 2)), axis=0)
     x = rng.uniform(0, 30, (12, 2)) + np.cumsum(lfilter([0.1], [1, -0.95], pushes, axis=0), axis=0)
     assert not InteractionGP(order=2).fit(table(x=x)).interacts
+
+
+def test_short_brownian_tracks_are_first_order():
+    assert InteractionGP().fit(table(x=free_walkers(2)[:60, :8])).law_.structure.order == 1
+
+
+@pytest.mark.parametrize("speed", [0, 1])
+def test_rounding_errors_of_uniform_motion_are_no_interaction(speed):
+    x0, v = np.random.default_rng(0).normal(size=(2, 6, 2))
+    model = InteractionGP().fit(table(0.1, x=3 * x0 + speed * v * 0.1 * np.arange(60)[:, None, None]))
+    assert not model.interacts

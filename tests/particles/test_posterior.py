@@ -22,7 +22,7 @@ def fitted(noisy_milling):
 
 @pytest.mark.parametrize("smoothness", MATERN)
 def test_the_prior_is_the_matern_kernel_of_bessel_functions(smoothness):
-    prior = Prior(unit=1.0, low=1.0, high=np.e, smoothness=smoothness, lengthscale=0.7, offset=0.0)
+    prior = Prior(unit=1.0, low=1.0, high=np.e, smoothness=smoothness, lengthscale=0.7, offset=0.0, power=0.0)
     r = np.linspace(1.1, 5, 9)
     s = np.sqrt(2 * smoothness) * np.log(r) / 0.7
     expected = 2 ** (1 - smoothness) / gamma(smoothness) * s**smoothness * kv(smoothness, s)

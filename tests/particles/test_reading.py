@@ -84,6 +84,14 @@ def test_a_box_that_changes_or_a_cut_file_is_refused(tmp_path):
         read_tracks(path)
 
 
+def test_an_even_clock_with_three_decimals_is_restored_and_an_uneven_one_is_kept():
+    ticks = np.delete(np.arange(90), [7, 20, 21])
+    rows = pd.DataFrame({"t": (ticks / 30).round(3), "id": 0, "x": ticks})
+    assert read_tracks(rows).time == pytest.approx(ticks / 30, abs=2e-5)
+    uneven = (ticks / 30 + RNG.uniform(0, 0.004, 87)).round(3)
+    assert (read_tracks(rows.assign(t=uneven)).time == uneven).all()
+
+
 def test_an_axis_that_never_changes_is_left_out():
     assert read_tracks(CLEAN.assign(z=0.5)).dimensions == 2
 
@@ -95,6 +103,12 @@ def test_an_axis_that_never_changes_is_left_out():
         (pd.concat([CLEAN, CLEAN.iloc[[6]].assign(id=7)]), {}, "Particles 2 and 7 coincide at t = 0.1"),
         (CLEAN.head(8), {"order": 2}, "too few frames.*3 frames in a row"),
         (table(x=RNG.uniform(0, 4, (5, 4, 3))), {}, "too far apart"),
+        (pd.concat([CLEAN, CLEAN.head(1).assign(id=7, x=9)]), {"masses": "learn"}, "7 are seen too briefly"),
+        (
+            table(x=X[0] + 0.1 * np.arange(5)[:, None, None], v=np.ones_like(X)),
+            {"order": 2},
+            "0.1 times as far",
+        ),
         (CLEAN.head(4), {}, "too few frames"),
         (CLEAN.assign(id=range(20)), {}, "keeps its id"),
         (CLEAN.assign(t=range(20), id=range(20)), {}, "No frame holds two particles"),

@@ -167,3 +167,10 @@ def test_many_blocks_give_the_result_of_one(filmed_milling, monkeypatch):
     assert InteractionGP(order=2).fit(filmed_milling).phi(R[:8]) == pytest.approx(
         whole[1].phi(R[:8]), rel=0.02
     )
+
+
+def test_one_particle_far_away_does_not_coarsen_the_kernel():
+    x = np.random.default_rng(0).uniform(0, 3, (40, 10, 2))
+    x[3, 3] = 1e5
+    noise = np.random.default_rng(1).normal(0, 0.003, x.shape)
+    assert_bump(InteractionGP().fit(table(x=x, a=pairs_only(x, None) + noise)))
