@@ -9,7 +9,7 @@ from eqdisc.discovery.equation import TREES, name_constants
 from eqdisc.likelihoods.density import Parameter
 from eqdisc.likelihoods.likelihood import Likelihood
 from eqdisc.likelihoods.links import ARRAYS
-from eqdisc.symbolic.algebra import split_coefficient, tidy
+from eqdisc.symbolic.algebra import split_logarithms, tidy
 from eqdisc.symbolic.expression import (
     Apply,
     Constant,
@@ -18,7 +18,6 @@ from eqdisc.symbolic.expression import (
     add,
     call,
     multiply,
-    operands,
     variables,
 )
 
@@ -70,27 +69,15 @@ def from_centre(likelihood: Likelihood, centre: Expression) -> Expression:
     return tidy(call("log", centre)) if is_logarithm(parameter) else to_latent(parameter, centre)
 
 
-def _split_logarithms(latent: Expression) -> tuple[list[Expression], list[Expression]]:
-    """Return u^k for each term k·log(u), and the other terms."""
-    powers, others = [], []
-    for term in operands(latent, "add"):
-        coefficient, rest = split_coefficient(term)
-        if isinstance(rest, Apply) and rest.operator == "log":
-            powers.append(rest.arguments[0] ** coefficient)
-        else:
-            others.append(term)
-    return powers, others
-
-
 def as_powers(latent: Expression) -> Expression:
     """Write a + b·log(x) + c·log(y) as a + log(x^b·y^c), so that b and c snap as exponents."""
-    powers, others = _split_logarithms(latent)
+    powers, others = split_logarithms(latent)
     return add(*others, call("log", multiply(*powers))) if powers else latent
 
 
 def _as_product(latent: Expression) -> Expression:
     """Write a + log(u) as log(A·u), and a lone a as log(A), so that A is the constant that is reported."""
-    powers, others = _split_logarithms(latent)
+    powers, others = split_logarithms(latent)
     offsets = [
         t for t in others if isinstance(t, Constant) and t.name is None and abs(t.value) < _MAX_EXPONENT
     ]

@@ -59,6 +59,18 @@ def split_power(factor: Expression) -> tuple[Expression, Expression]:
     return factor, ONE
 
 
+def split_logarithms(total: Expression) -> tuple[list[Expression], list[Expression]]:
+    """Return u^k for each term k·log(u) of a sum, and the other terms."""
+    powers, others = [], []
+    for term in operands(total, "add"):
+        coefficient, rest = split_coefficient(term)
+        if isinstance(rest, Apply) and rest.operator == "log":
+            powers.append(rest.arguments[0] ** coefficient)
+        else:
+            others.append(term)
+    return powers, others
+
+
 def form(expression: Expression) -> str:
     """Return a text that is equal for formulas which differ only in their fitted constants."""
     if isinstance(expression, Apply):
@@ -148,6 +160,10 @@ def _tidy_call(function: str, argument: Expression) -> Expression:
         left = (quarters - turns) * math.pi / 2
         rest = Constant(left) if isinstance(phase, Constant) else Number(round(left, 12))
         return (-1 if turns % 4 > 1 else 1) * call("cos" if turns % 2 else "sin", add(*moving, rest))
+    if function == "exp" and (powers := split_logarithms(argument))[0]:
+        offset = add(*(term for term in powers[1] if _is_scalar(term)))
+        rest = add(*(term for term in powers[1] if not _is_scalar(term)))
+        return _tidy_product(multiply(_fold(call("exp", offset)), *powers[0], call("exp", rest)))
     if function == "log":
         if isinstance(argument, Apply) and argument.operator == "exp":
             return argument.arguments[0]

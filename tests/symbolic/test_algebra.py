@@ -47,6 +47,10 @@ def test_constants_that_do_one_job_are_merged(tree, count):
     assert len(constants(tidy(tree))) == count
 
 
+def test_a_logarithm_inside_an_exponential_becomes_a_factor():
+    assert str(tidy(call("exp", c(0.0) + 2 * call("log", x) - y))) == "1·x²·exp(-y)"
+
+
 def fitted(form, truth):
     values = evaluate(truth, COLUMNS) + np.random.default_rng(1).normal(0, 0.01, 200)
     objective = least_squares(COLUMNS, values, lambda gap: gap / 0.01)
