@@ -23,6 +23,7 @@ class Latent:
     Attributes:
         scale: The size of a large change in f, which sets the range of its variances.
         terms: The kernel's terms. The first is the intercept.
+        ceiling: Under a log link, the most that log E[exp f] may be in a prediction.
     """
 
     offset: float
@@ -30,6 +31,7 @@ class Latent:
     terms: tuple[Term, ...]
     mean: Array
     precision: Array
+    ceiling: float = np.inf
 
     @classmethod
     def constant(cls, offset: float, scale: float, rows: float) -> "Latent":

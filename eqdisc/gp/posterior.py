@@ -46,6 +46,13 @@ class Posterior:
                 mean[i, chunk], variance[i, chunk] = latent.moments(*latent.design(points))
         return mean, variance
 
+    def predictive(self, matrix: Array) -> tuple[Array, Array]:
+        """Return the `moments`, with each mean held under its latent's ceiling."""
+        mean, variance = self.moments(matrix)
+        return np.minimum(
+            mean, np.array([[latent.ceiling] for latent in self.latents]) - variance / 2
+        ), variance
+
     def log_prob(self, matrix: Array, y: Array) -> Array:
         """Return log ∫ p(y | f) q(f) df for each row."""
         return self._by_factor(matrix, y, predictive=True)
@@ -55,7 +62,7 @@ class Posterior:
         return float(expected - sum(latent.divergence for latent in self.latents))
 
     def _by_factor(self, matrix: Array, y: Array, predictive: bool) -> Array:
-        mean, variance = self.moments(matrix)
+        mean, variance = (self.predictive if predictive else self.moments)(matrix)
         total = np.zeros(len(y))
         possible = np.flatnonzero(self.likelihood.supports(y))
         for factor in self.likelihood.factors:
@@ -70,7 +77,7 @@ class Posterior:
 
     def mean(self, matrix: Array) -> Array:
         """Return E[y], averaged over the latents' uncertainty."""
-        (mean, variance), expected = self.moments(matrix), np.empty(len(matrix))
+        (mean, variance), expected = self.predictive(matrix), np.empty(len(matrix))
         for chunk in chunks(len(matrix)):
             grid = Quadrature(mean[:, chunk], variance[:, chunk], MOMENT_ORDER)
             expected[chunk] = grid.average(self.likelihood.mean(self.likelihood.values(grid.latents)))
@@ -78,7 +85,7 @@ class Posterior:
 
     def sample(self, matrix: Array, draws: int, rng: np.random.Generator) -> Array:
         """Return draws of y, shape (draws, rows). Rows are drawn independently."""
-        mean, variance = self.moments(matrix)
+        mean, variance = self.predictive(matrix)
         noise = rng.standard_normal((len(mean), draws, len(matrix)))
         return self.likelihood.sample(
             self.likelihood.values(mean[:, None] + np.sqrt(variance)[:, None] * noise), rng

@@ -63,6 +63,7 @@ def to_state(fitted: Fitted) -> State:
             {
                 "offset": latent.offset,
                 "scale": latent.scale,
+                "ceiling": latent.ceiling,
                 "terms": plain(latent.terms),
                 "mean": latent.mean,
                 "precision": latent.precision[np.tril_indices(len(latent.mean))],
@@ -105,7 +106,7 @@ def from_state(state: State) -> Fitted:
         precision, lower = np.empty((size, size)), np.tril_indices(size)
         precision[lower] = precision.T[lower] = saved["precision"]
         latents[parameter.name] = Latent(
-            saved["offset"], saved["scale"], terms(saved), saved["mean"], precision
+            saved["offset"], saved["scale"], terms(saved), saved["mean"], precision, float(saved["ceiling"])
         )
     components = [
         Component(

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from eqdisc.gp.solver import FINE, ROUGH, Effort, Fit, solve
 from eqdisc.gp.sparsity import InclusionPrior
 from eqdisc.gp.working import WorkingProblem, working_problems
 from eqdisc.likelihoods import Factor, Likelihood
+from eqdisc.likelihoods.links import LOG
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +25,9 @@ log = logging.getLogger(__name__)
 _SETTLED, _SETTLED_PER_ROW = 1.0, 2e-4
 # Dropping a term lowers the ELBO by design, but never by this many nats, and nats a row.
 _SETBACK, _SETBACK_PER_ROW = 30.0, 0.05
+# Under a log link, effects multiply, and a row that is extreme in several inputs could be predicted at a
+# hundred times anything seen. Predictions stop at this many times the largest value fitted in training.
+_HEADROOM = 2.0
 # Spread waits this many rounds, or it would pass off the centre's missing terms as noise.
 CENTRE_FIRST = 2
 # Strong terms are found on a small sample. Each later sample is this much larger, and needs few rounds.
@@ -39,10 +44,11 @@ def train(
         with progress.step(f"Fitting the GP for {', '.join(p.name for p in factor.density.parameters)}"):
             found: Sequence[Latent] = constant_latents(own, factor)
             for sample in _samples(own, rng):
-                found = _search(
+                fit = _search(
                     sample, factor, found, max_order, effort.rounds, effort if sample is own else ROUGH
                 )
-            latents += found
+                found = fit.latents
+            latents += _with_ceilings(fit, factor)
     return Posterior(likelihood, tuple(latents))
 
 
@@ -50,7 +56,14 @@ def resolve(rows: Rows, posterior: Posterior) -> Posterior:
     """Return the optimal posterior on these rows, for the same kernels."""
     factors = posterior.likelihood.for_fitting(rows.y).factors
     fits = [solve(observed(rows, one), one, posterior.latents[one.latents], FINE) for one in factors]
-    return replace(posterior, latents=tuple(latent for fit in fits for latent in fit.latents))
+    return replace(posterior, latents=tuple(chain(*map(_with_ceilings, fits, factors))))
+
+
+def _with_ceilings(fit: Fit, factor: Factor) -> list[Latent]:
+    return [
+        replace(latent, ceiling=float(f.max() + np.log(_HEADROOM))) if parameter.link == LOG else latent
+        for latent, f, parameter in zip(fit.latents, fit.f, factor.density.parameters, strict=True)
+    ]
 
 
 def observed(rows: Rows, factor: Factor) -> Rows:
@@ -95,7 +108,7 @@ def _samples(rows: Rows, rng: np.random.Generator) -> list[Rows]:
 
 def _search(
     rows: Rows, factor: Factor, latents: Sequence[Latent], max_order: int, rounds: int, finish: Effort
-) -> Sequence[Latent]:
+) -> Fit:
     fresh = all(len(latent.terms) == 1 for latent in latents)
     waiting = CENTRE_FIRST if fresh and factor.density.varying_spread else 0
     fit = solve(rows, factor, latents, ROUGH)
@@ -111,8 +124,8 @@ def _search(
         trials = (solve(rows, factor, option, finish if last else ROUGH) for option in [new, *singly])
         accepted = next((trial for trial in trials if not set_back(trial, fit)), None)
         if accepted is None:
-            return solve(rows, factor, fit.latents, finish).latents
+            return solve(rows, factor, fit.latents, finish)
         fit, waiting = accepted, 0 if settled else waiting
         if last:
             break
-    return fit.latents
+    return fit

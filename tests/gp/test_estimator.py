@@ -173,3 +173,12 @@ def test_it_works_with_scikit_learn():
 def test_bad_input_is_refused_with_its_cause(settings, change, message):
     with pytest.raises(InputError, match=message):
         AdditiveGP(**settings).fit(*change(*curve(50)[:2]))
+
+
+def test_a_row_that_is_extreme_in_every_input_is_not_predicted_far_beyond_all_that_was_seen():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 5))
+    model = AdditiveGP("gamma").fit(X, rng.gamma(5, np.exp(0.7 * X.sum(axis=1)) / 5))
+    corner = X.max(axis=0, keepdims=True)
+    assert np.exp(model.predict_f(corner)[0][0, 0]) > 50 * model.predict(X).max()
+    assert model.predict(corner) == pytest.approx(2 * model.predict(X).max(), rel=0.02)

@@ -21,6 +21,7 @@ from eqdisc.particles import InteractionGP, milling
 from eqdisc.report.tables import write_report
 
 HOSTILE = "<script>window.ran = 1</script><img src=x onerror='window.ran = 1'>"
+FRAME = "[...Bokeh.index.query(view => view.model.type == 'Figure')][0].frame.bbox"
 expect.set_options(timeout=60_000)
 
 
@@ -35,7 +36,7 @@ def browser():
 
 @pytest.fixture
 def page(browser):
-    """A page whose `requests` lists every address that it asked for."""
+    """A page whose `requests_made` lists every address that it asked for."""
     page = browser.new_page(viewport={"width": 1200, "height": 1300})
     page.requests_made = []
     page.on("request", lambda request: page.requests_made.append(request.url))
@@ -87,8 +88,8 @@ def test_a_user_drops_a_term_types_a_form_undoes_saves_and_reloads(page, saved):
         expect(page.locator(".score p")).to_contain_text("Held-out NLL")
         # The second bar from the top is b's. The axis leaves room for the longest label.
         chart = page.locator(".bk-Figure").bounding_box()
-        left = page.evaluate("[...Bokeh.index.query(view => view.model.type == 'Figure')][0].frame.bbox.left")
-        page.mouse.click(chart["x"] + left + 14, chart["y"] + 42)
+        left, top = page.evaluate(f"[{FRAME}.left, {FRAME}.top]")
+        page.mouse.click(chart["x"] + left + 14, chart["y"] + top + 33)
         expect(component.locator("option:checked")).to_have_text("2. mean: b")
         press(page, "Drop")
         expect(steps).to_have_count(1)
@@ -100,7 +101,7 @@ def test_a_user_drops_a_term_types_a_form_undoes_saves_and_reloads(page, saved):
         page.get_by_label("Your own form").fill("k*sqrt(a)")
         press(page, "Use form")
         expect(steps).to_have_count(2)
-        press(page, "Drop")
+        press(page, "Use candidate")
         expect(steps).to_have_count(3)
         press(page, "Undo")
         expect(steps).to_have_count(2)

@@ -20,7 +20,7 @@ from eqdisc.report.explorer.subjects import Item, Subject
 from eqdisc.report.style import DATA_COLOUR, GP_COLOUR
 
 _ENDINGS = {"python": "py", "c": "c", "fortran": "f90", "latex": "tex"}
-_BAR_HEIGHT, _WIDTH = 22, 480
+_BAR_HEIGHT, _CHART_WIDTH, _WIDTH = 22, 570, 480
 _SEARCH_SECONDS = 15.0
 
 
@@ -32,7 +32,10 @@ class Explorer(pn.viewable.Viewer):
     def __init__(self, history: list[Subject], folder: str | os.PathLike[str]) -> None:
         super().__init__()
         self._history, self._folder, self._place, subject = history, Path(folder).expanduser(), 0, history[0]
-        style = [files("eqdisc.report").joinpath("page.css").read_text(encoding="utf-8")]
+        style = [
+            files("eqdisc.report").joinpath("page.css").read_text(encoding="utf-8"),
+            ":host { font-size: 15px; }",
+        ]
         self._panes = {
             name: pn.pane.HTML(stylesheets=style, css_classes=[name], sizing_mode="stretch_width")
             for name in ("equations", "score", "message", "plot", "constants", "steps")
@@ -99,19 +102,22 @@ class Explorer(pn.viewable.Viewer):
             pn.Row(self._undo, self._button("Save", self._save), self._language, self._download),
             self._panes["message"],
             pn.FlexBox(
-                pn.Column(pn.pane.Bokeh(self._chart), self._panes["steps"], width=_WIDTH + 30), controls
+                pn.Column(pn.pane.Bokeh(self._chart), self._panes["steps"], width=_CHART_WIDTH + 10), controls
             ),
-            max_width=1100,
+            max_width=1120,
             sizing_mode="stretch_width",
         )
 
     def _ranking(self, subject: Subject) -> Any:
-        chart: Any = figure(y_range=FactorRange(), width=_WIDTH, tools="tap", toolbar_location=None)
+        chart: Any = figure(y_range=FactorRange(), width=_CHART_WIDTH, tools="tap", toolbar_location=None)
         chart.hbar(
             y="y", right="size", height=0.75, color="colour", nonselection_alpha=0.55, source=self._bars
         )
         chart.segment("lower", "y", "upper", "y", color="black", nonselection_alpha=1, source=self._bars)
-        chart.xaxis.axis_label = f"{subject.ranking} (grey: not in the equation)"
+        chart.xaxis.axis_label, chart.title.text = (
+            subject.ranking,
+            "Click a bar. Grey has no term of its own.",
+        )
         chart.ygrid.visible = False
         return chart
 
@@ -143,11 +149,11 @@ class Explorer(pn.viewable.Viewer):
         )
         self._write("equations", subject.equations())
         self._write("score", page.paragraph(f"{name}: {score:.4f}{change}. Lower is better."))
-        steps = [", ".join(f"{k} = {v}" for k, v in step.items()) for step in subject.steps()]
+        steps = [", ".join(f"{k}={v!r}" for k, v in step.items()) for step in subject.steps()]
         self._write("steps", page.heading("Steps") + page.bullets(steps) if steps else Markup())
         # The number keeps two equal labels apart.
         labels = [f"{number}. {item.label}" for number, item in enumerate(items, start=1)]
-        self._chart.y_range.factors, self._chart.height = labels[::-1], 60 + _BAR_HEIGHT * max(len(items), 2)
+        self._chart.y_range.factors, self._chart.height = labels[::-1], 85 + _BAR_HEIGHT * max(len(items), 2)
         self._bars.data = {
             "y": labels,
             **{field: [getattr(item, field) for item in items] for field in ("size", "lower", "upper")},
@@ -170,9 +176,12 @@ class Explorer(pn.viewable.Viewer):
         subject, item = self._history[-1], self._chosen()
         self._bars.selected.indices = [self._place]
         self._write("plot", subject.plot(item))
-        self._candidate.options = {f"{i}: {text}": i for i, text in enumerate(subject.candidates(item))}
+        offered = {f"{i}: {text}": i for i, text in enumerate(subject.candidates(item))}
+        self._candidate.param.update(options=offered, value=0)
         constants = subject.constants(item)
-        self._constant.options = list(constants["name"])
+        self._constant.param.update(
+            options=list(constants["name"]), value=next(iter(constants["name"]), None)
+        )
         self._write("constants", page.table(constants.rename(columns={"standard_error": "standard error"})))
 
     def _fixed(self) -> dict[str, float]:
