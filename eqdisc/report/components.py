@@ -7,7 +7,7 @@ import numpy as np
 
 from eqdisc.arrays import Array
 from eqdisc.data import Column
-from eqdisc.report.style import DATA_COLOUR, FORMULA_COLOUR, GP_COLOUR, Z95, axes, label
+from eqdisc.report.style import FORMULA_COLOUR, GP_COLOUR, Z95, axes, label
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -22,7 +22,7 @@ _CURVE_POINTS, _SURFACE_POINTS = 120, 48
 _FEW = 5
 _MAX_CURVES = 8
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
-# A label of this many characters is broken into lines.
+# A label of this many characters is broken into two lines, and a longer name is shortened.
 _WIDE = 22
 
 
@@ -33,15 +33,17 @@ def plot_sobol(
     ax, ranked = axes(ax), found.sobol
     ranked = (ranked if parameter is None else ranked[ranked["parameter"] == parameter]).head(top)
     names = [
-        ("" if parameter else f"{row.parameter}: ") + " × ".join(row.inputs) for row in ranked.itertuples()
+        ("" if parameter else f"{row.parameter}: ") + " × ".join(map(_shortened, row.inputs))
+        for row in ranked.itertuples()
     ]
     places = np.arange(len(ranked))
     ax.barh(places, ranked["index"], color=GP_COLOUR, alpha=0.75, height=0.65)
     ax.hlines(places, ranked["lower"], ranked["upper"], color="black", linewidth=1)
     ax.set_yticks(
         places,
-        [label(name if len(name) < _WIDE else name.replace(" × ", "\n× ")) for name in names],
+        [label(name if len(name) < _WIDE else name.replace(" × ", "\n× ", 1)) for name in names],
         fontsize=8,
+        linespacing=0.9,
     )
     ax.set_ylim(max(len(ranked), 4) - 0.5, -0.6)
     ax.tick_params(axis="y", length=0)
@@ -69,7 +71,7 @@ def plot_component(found: "Discovery", component: "Component", ax: "Axes | None"
     if len(grids) == 1:
         _curve(ax, grids[0], mean, sd, formula, discrete[0], (GP_COLOUR, FORMULA_COLOUR), ("GP", "formula"))
         if not discrete[0]:
-            _density(ax, component)
+            _density(ax, component, 0)
         along = 0
     elif any(discrete) and len(grids[by := min((0, 1), key=lambda i: len(grids[i]))]) <= _MAX_CURVES:
         along = 1 - by
@@ -83,6 +85,8 @@ def plot_component(found: "Discovery", component: "Component", ax: "Axes | None"
         _surface(ax, grids, mean, formula, any(discrete), effect)
         if not any(discrete):
             _veil(ax, grids, mean, sd)
+            _density(ax, component, 0)
+            _density(ax, component, 1)
         _name_axis(ax, "x", columns[0], grids[0], discrete[0])
         _name_axis(ax, "y", columns[1], grids[1], discrete[1])
         return ax
@@ -98,6 +102,11 @@ def latent_name(found: "Discovery", parameter: str) -> str:
     assert found.model is not None
     link = next(one.link.name for one in found.model.likelihood_.parameters if one.name == parameter)
     return {"identity": parameter, "log-above-one": f"log({parameter} − 1)"}.get(link, f"{link} {parameter}")
+
+
+def _shortened(name: str) -> str:
+    """Keep both ends of a long name, since either may be what tells it from others."""
+    return name if len(name) <= _WIDE else f"{name[: _WIDE // 2]}…{name[1 - _WIDE // 2 :]}"
 
 
 def _quantile(component: "Component", i: int, level: float) -> float:
@@ -139,12 +148,13 @@ def _curve(
         ax.plot(x, formula, "x" if discrete else "--", color=colours[1], label=names[1])
 
 
-def _density(ax: "Axes", component: "Component") -> None:
-    """Ticks along the bottom, with a fiftieth of the rows between each two."""
-    marginal = component.axes[0].marginal
+def _density(ax: "Axes", component: "Component", i: int) -> None:
+    """Ticks along input i's axis, with a fiftieth of the rows between each two."""
+    marginal = component.axes[i].marginal
     middles = np.cumsum(marginal.weights) - marginal.weights / 2
     ticks = np.interp(np.arange(0.01, 1, 0.02), middles, marginal.nodes)
-    ax.vlines(ticks, 0, 0.03, transform=ax.get_xaxis_transform(), color=DATA_COLOUR, linewidth=0.6)
+    lines, along = (ax.hlines, ax.get_yaxis_transform()) if i else (ax.vlines, ax.get_xaxis_transform())
+    lines(ticks, 0, 0.03, transform=along, color="0.3", linewidth=0.5, zorder=4)
 
 
 def _surface(

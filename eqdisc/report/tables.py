@@ -13,6 +13,7 @@ from eqdisc.report import page
 from eqdisc.report.calibration import plot_bias, plot_front, plot_pit, plot_reliability
 from eqdisc.report.components import latent_name, plot_component, plot_sobol
 from eqdisc.report.profiles import plot_weights
+from eqdisc.report.rerun import rerun
 from eqdisc.symbolic.expression import Expression
 
 if TYPE_CHECKING:
@@ -23,12 +24,12 @@ if TYPE_CHECKING:
 # The largest components of each parameter are drawn even if they got no formula.
 _ALWAYS_DRAWN = 6
 _HOW_TO_READ = (
-    "Each panel shows one component of the GP with its 95% band, above ticks that show where the data lies. "
+    "Each panel shows one component of the GP with its 95% band, with ticks that show where the data lies. "
     "The dashed formula was found for that component alone, before all terms were refitted together, and is "
     "matched up to terms in fewer inputs. On a map its contours should follow the edges of the colours, and "
     "the colours are pale where the band includes 0."
 )
-_PANEL, _RANKING = (3.6, 2.7), (3.6, 3.4)
+_PANEL, _RANKING = (3.6, 2.7), (3.6, 3.7)
 
 
 def write_report(
@@ -41,7 +42,7 @@ def write_report(
 
     Args:
         scores: Scores on other data, from `found.score(table)`, to show beside those on held-out rows.
-        command: How to make the result again.
+        command: The command line that made the result, to show in place of a Python call.
     """
     blocks = [*_opening(found), *_weights(found), *_components(found), _constants(found)]
     if len(found.front) > 1:
@@ -55,8 +56,7 @@ def write_report(
         )
     if found.notes:
         blocks.append(page.section("Notes on the data", page.bullets(found.notes)))
-    if command:
-        blocks.append(page.section("To run it again", page.code(command)))
+    blocks += rerun(found, command)
     page.write_page(path, f"An equation for {found.target}", blocks)
 
 

@@ -58,7 +58,7 @@ def awkward(seed):
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
-@pytest.mark.parametrize("seed", range(int(os.environ.get("AWKWARD_CASES", 15))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("AWKWARD_CASES", 22))))
 def test_an_awkward_table_gives_finite_predictions_or_a_clear_error(seed, tmp_path):
     table, options = awkward(seed)
     try:

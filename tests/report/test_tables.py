@@ -1,4 +1,5 @@
 import base64
+import html
 import re
 from html.parser import HTMLParser
 from xml.etree import ElementTree
@@ -10,18 +11,23 @@ from matplotlib.figure import Figure
 
 import eqdisc
 from eqdisc.report import plot_component, plot_sobol
+from eqdisc.report.rerun import rerun
 from eqdisc.report.tables import write_report
 
 SCRIPT, DOLLARS = "<script>alert(1)</script>", r"$\nope$ 温度"
 
 
 @pytest.fixture(scope="module")
-def found():
+def table():
     rng = np.random.default_rng(0)
     a, b = rng.uniform(-1, 1, (2, 600))
     site = rng.choice(["<b>", "$x^$"], 600)
     y = a**2 + 2 * a * b + (site == "<b>") * (1 + b) + rng.normal(0, 0.05, 600)
-    table = pd.DataFrame({SCRIPT: a, DOLLARS: b, "site": site, "<i>y": y})
+    return pd.DataFrame({SCRIPT: a, DOLLARS: b, "site": site, "<i>y": y})
+
+
+@pytest.fixture(scope="module")
+def found(table):
     return eqdisc.discover(table, "<i>y", likelihood="gaussian", engine="builtin")
 
 
@@ -42,6 +48,12 @@ def test_the_report_keeps_names_as_text_and_refers_to_nothing_outside(found, tmp
     ]
     labels = {text for image in images for text in ElementTree.fromstring(base64.b64decode(image)).itertext()}
     assert {SCRIPT, DOLLARS} <= labels
+
+
+def test_the_reports_call_makes_the_result_again(table, found):
+    call = html.unescape(re.search("<pre>(.*)</pre>", rerun(found, None)[0])[1])
+    exec(call, space := {"eqdisc": eqdisc, "table": table.assign(spoiler=table["<i>y"])})
+    assert space["found"].texts == found.texts
 
 
 def test_a_components_plot_shows_the_true_curve_twice(found):
