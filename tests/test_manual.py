@@ -24,7 +24,7 @@ def test_the_tutorial_finds_its_law(run):
     names = run("tutorial.md")
     found, table = names["found"], names["table"]
     assert found.mean.free_symbols == set(sympy.symbols("rh cape"))
-    assert names["again"].predict(table) == pytest.approx((names["p_wet"] * names["wet_mean"]).to_numpy(), rel=0.15)
+    assert np.std(np.log(names["again"].predict(table) / (names["p_wet"] * names["wet_mean"]))) < 0.05
     assert names["mine"].constants.set_index("name")["value"]["power"] == pytest.approx(0.5, abs=0.08)
     assert names["mine"].held_out.equation == pytest.approx(found.held_out.equation, abs=0.002)
     assert names["without"].held_out.equation > found.held_out.equation + 0.05

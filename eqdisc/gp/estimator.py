@@ -121,9 +121,12 @@ class AdditiveGP(TableRegressor):
         """Return E[y]."""
         return self._posterior.mean(self._columns(X))
 
-    def predict_f(self, X: Any) -> tuple[Array, Array]:
-        """Return the latents' means and variances, each of shape (rows, parameters)."""
-        mean, variance = self._posterior.moments(self._columns(X))
+    def predict_f(self, X: Any, held: bool = False) -> tuple[Array, Array]:
+        """Return the latents' means and variances, each of shape (rows, parameters).
+
+        With `held`, the means are held under their ceilings, as they are in predictions of y.
+        """
+        mean, variance = (self._posterior.predictive if held else self._posterior.moments)(self._columns(X))
         return mean.T, variance.T
 
     def log_prob(self, X: Any, y: Any) -> Array:

@@ -43,7 +43,7 @@ class Forecast:
 
     @classmethod
     def of_gp(cls, model: "AdditiveGP", data: Labelled) -> "Forecast":
-        mean, variance = model.predict_f(data.table)
+        mean, variance = model.predict_f(data.table, held=True)
         log_prob = model.log_prob(data.table, data.y)
         return cls(model.likelihood_, mean.T, np.sqrt(variance.T), model.predict(data.table), log_prob)
 
