@@ -27,7 +27,7 @@ class Air:
 
 def sundqvist(air, at_surface=0.9, aloft=0.7, steepness=2.0, saturated=1.0):
     """1 − √((RH_sat − RH) / (RH_sat − RH₀)), where the critical humidity RH₀ changes with height."""
-    blend = np.exp(1 - np.maximum(air.surface_pressure / air.pressure, 1) ** steepness)
+    blend = np.exp(1 - np.maximum(air.surface_pressure / air.pressure, 1) ** min(steepness, 50))
     critical = aloft + (at_surface - aloft) * blend
     return 1 - np.sqrt(np.clip((saturated - air.humidity) / np.maximum(saturated - critical, 1e-6), 0, 1))
 
