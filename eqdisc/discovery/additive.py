@@ -42,6 +42,10 @@ _MAX_LEVELS_IN_PRODUCTS = 40
 # The front shows about this many of the shorter equations.
 _FRONT = 10
 _ROUNDS = 3
+# A term may pay less on a sample, since all the rows judge it later, but must gain more than chance would.
+_LEAST_PRICE = 0.5
+# About what fifteen components offer.
+_MANY_FORMULAS = 120
 # In nats a row, and the rows that are enough to tell.
 _HOPELESS, _START_ROWS = 1.0, 4000
 # Where more of the error than this is systematic, the rows may follow an exact law that is not a sum.
@@ -141,12 +145,17 @@ class Joiner:
     def equations(self, working: Working) -> list[Fitted]:
         """Return equations from the shortest to the best, given the likelihood about the GP's fit."""
         safe = cache(self.rows.is_safe)
-        selected = select(self.formulas, self.rows, working, self.max_constants, 1.0, safe)
-        found = [best := self._fit(selected.steps[-1], safe)]
-        misfit = dispersion(best.equation, self.rows) if best.sound else Dispersion()
-        full = len(best.fit.curvature) >= self.max_constants - 1
-        if not best.sound or ((full or misfit.rows > 1) and misfit.systematic < _MOSTLY_NOISE):
-            return [one for one in self._approximate(misfit.price) if one.sound]
+        if len(self.rows) > 2 * _GROWTH_ROWS and sum(map(len, self.formulas)) > _MANY_FORMULAS:
+            # So many formulas seldom hide a short law. A sample tells, at a fraction of the cost.
+            some = self.rows.pick(_GROWTH_ROWS)
+            sample = replace(self, rows=self.rows.thinned(_GROWTH_ROWS))
+            best, misfit = sample._first(part := working.take(some), safe)[1:]
+            if self._follows_no_law(best, misfit, part):
+                return self._approximate(misfit.price)
+        selected, best, misfit = self._first(working, safe)
+        if self._follows_no_law(best, misfit, working):
+            return self._approximate(misfit.price)
+        found = [best]
         for turn in range(_ROUNDS):
             again = self._again(best, misfit.price, safe, look=not turn and misfit.rows == 1)
             if list(map(form, again.steps[-1])) == list(map(form, best.trees)):
@@ -161,6 +170,19 @@ class Joiner:
         shorter = np.unique(np.linspace(0, len(steps) - 2, _FRONT).round().astype(int))
         found += [Fitted.roughly(self.likelihood, steps[index], self.rows) for index in shorter if index > 0]
         return [one for one in found if one.sound]
+
+    def _first(self, working: Working, safe: Check) -> tuple[Selected, Fitted, Dispersion]:
+        selected = select(self.formulas, self.rows, working, self.max_constants, 1.0, safe)
+        best = self._fit(selected.steps[-1], safe)
+        return selected, best, dispersion(best.equation, self.rows) if best.sound else Dispersion()
+
+    def _follows_no_law(self, best: Fitted, misfit: Dispersion, working: Working) -> bool:
+        """Tell whether the first choice of terms ran out of room, leaves a pattern, or trails the GP."""
+        full = len(best.fit.curvature) >= self.max_constants - 1
+        # On its own rows the GP gains by chance too, but less than a nat for each formula that it offers.
+        offered = max(sum(map(len, self.formulas)), _MANY_FORMULAS)
+        trails = best.fit.loss - best.rows.loss_at(self.likelihood, working.latents) > offered
+        return not best.sound or ((full or trails or misfit.rows > 1) and misfit.systematic < _MOSTLY_NOISE)
 
     def _fit(self, trees: Sequence[Expression], safe: Check) -> Fitted:
         # Spreads that were chosen about a much closer fit of the centre can be a hopeless start.
@@ -214,8 +236,9 @@ class Joiner:
         ]
         terms += [shape for shape in shapes if allows(self.operators, shape)]
         rows = self.rows.thinned(_GROWTH_ROWS)
-        start, price = constant_equation(self.likelihood, rows), max(1.0, price * len(rows) / len(self.rows))
+        start, price = constant_equation(self.likelihood, rows), max(_LEAST_PRICE, price * len(rows) / len(self.rows))
         growth = Growth(start, terms, self.hidden, self.max_constants, self.max_order, price)
         growth.run()
         found = [growth.trail[count] for count in sorted(growth.trail)]
-        return [one.scored_on(self.rows) for one in found[: -3 : max(len(found) // _FRONT, 1)] + found[-3:]]
+        shown = found[: -3 : max(len(found) // _FRONT, 1)] + found[-3:]
+        return [one.scored_on(self.rows) for one in shown if one.sound]

@@ -13,6 +13,8 @@ from eqdisc.discovery.scales import for_print
 
 # In nats. The reported constants are then within a hundredth of a standard error of the best.
 _FINAL_TOLERANCE = 5e-5
+# An equation that was grown to approximate has no true constants to reach, and converges slowly.
+_GROWN_TOLERANCE = 0.05
 # In nats a row. A share of a smaller gain is noise over noise.
 _MIN_GAIN = 1e-3
 
@@ -102,7 +104,7 @@ def conclude(
     entries = []
     for one, weight in zip(front, (weights / weights.sum()).tolist(), strict=True):
         if one is chosen:
-            final = presented(one, everything)
+            final = presented(one, everything, _FINAL_TOLERANCE if one.allowed is None else _GROWN_TOLERANCE)
         else:
             # The others keep their constants. A sample of the rows gives their standard errors.
             final = presented(one, few := one.rows.thinned(4000), np.inf)

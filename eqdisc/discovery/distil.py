@@ -1,7 +1,8 @@
 """From a fitted GP to a front of whole equations, and the choice of one."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from eqdisc.discovery.pool import terms_of
 from typing import Any
 
 from eqdisc import progress
@@ -67,22 +68,27 @@ def _shortest(equations: list[Fitted]) -> Fitted:
     return min(equations, key=lambda one: one.cost())
 
 
+def _as_tame_as(summed: Fitted, wholes: list[Fitted]) -> list[Fitted]:
+    """Hold whole formulas to the standard of a grown equation, unless one of them explains all."""
+    if not wholes or summed.allowed is None or dispersion(_shortest(wholes).equation, summed.rows).rows == 1:
+        return wholes
+    tame = (one for one in wholes if all(map(summed.allowed, terms_of(one.centre))))
+    return [replace(one, allowed=summed.allowed) for one in tame]
+
+
 def choose(equations: list[Fitted], max_constants: int) -> tuple[list[Fitted], Dispersion]:
-    """Polish the shortest equations, at the price that the closest one implies. Return all, best first."""
+    """Polish the shortest equations, at the price that the closest one implies. Rank those within the limit."""
     closest = _shortest(equations)
     found = dispersion(closest.equation, closest.rows)
-    finalists: list[Fitted] = []
-    others = []
-    for one in sorted(equations, key=lambda one: one.cost(found.price)):
-        allowed = len(constants(*one.trees)) <= max_constants or one is equations[0]
-        if allowed and not finalists:
-            least = one.cost(found.price)
-        if allowed and len(finalists) < _FINALISTS and one.cost(found.price) < least + _SNAP_GAIN:
+    within = [one for one in equations if len(constants(*one.trees)) <= max_constants] or equations[:1]
+    within.sort(key=lambda one: one.cost(found.price))
+    reach = within[0].cost(found.price) + _SNAP_GAIN
+    for place, one in enumerate(within[:_FINALISTS]):
+        # A grown equation's steps were refitted already, and it has no round numbers to find.
+        if one.allowed is None and one.cost(found.price) < reach:
             polished = one.polished(found)
-            finalists.append(polished if len(constants(*polished.trees)) <= max_constants else one)
-        else:
-            others.append(one)
-    return [*sorted(finalists, key=lambda one: one.cost(found.price)), *others], found
+            within[place] = polished if len(constants(*polished.trees)) <= max_constants else one
+    return sorted(within, key=lambda one: one.cost(found.price)), found
 
 
 def distil(model: Any, rows: Rows, working: Working, search: Searcher, settings: Settings) -> Distillation:
@@ -99,15 +105,22 @@ def distil(model: Any, rows: Rows, working: Working, search: Searcher, settings:
         joiner = Joiner(likelihood, formulas, rows, hidden, *limits, search)
         equations = [constant_equation(likelihood, rows), *joiner.equations(working)]
         summed = _shortest(equations)
-        equations += restatements(summed, search)
+        # A grown equation has tame terms, and its spreads grew with it. Respelling it would undo both.
+        grown = summed.allowed is not None
+        equations += [] if grown else restatements(summed, search)
     shares = _shares(model, names[centre_place(likelihood)])
     # An input that the GP missed counts as one of middling importance.
     shares.update({name: 1 / MAX_INPUTS for name in variables(summed.centre) if name not in shares})
     inputs = inputs_to_search(summed, working, shares, numeric_inputs(schema), settings.any_family)
     if inputs and (settings.max_order > 1 or len(inputs) == 1):
         with progress.step("Searching for one formula of all the inputs"):
-            equations += whole_equations(summed, working, inputs, search, settings.any_family)
-    if is_replaceable(likelihood) and (noise := best_noise(summed, summed.centre, settings.any_family)):
+            wholes = whole_equations(summed, working, inputs, search, settings.any_family)
+        equations += _as_tame_as(summed, wholes)
+    if (
+        not grown
+        and is_replaceable(likelihood)
+        and (noise := best_noise(summed, summed.centre, settings.any_family))
+    ):
         equations.append(noise)
     with progress.step("Refitting"):
         (chosen, *equations), discount = choose(equations, settings.max_constants)

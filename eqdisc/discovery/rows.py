@@ -101,6 +101,9 @@ class Rows:
         with np.errstate(all="ignore"):
             return sum(chunk._loss(likelihood, chunk.latents(equation)) for _, chunk in self.chunks())
 
+    def loss_at(self, likelihood: Likelihood, latents: Array) -> float:
+        return self._loss(self._to_fit(likelihood), latents)
+
     def mean_nll(self, equation: Equation) -> float:
         """Return the score that is reported: the weighted mean negative log-likelihood."""
         total = len(self) if self.weights is None else self.weights.sum()
@@ -174,3 +177,6 @@ class Working:
     @property
     def responses(self) -> Array:
         return self.latents + self.residuals
+
+    def take(self, index: Array | slice) -> "Working":
+        return Working(self.latents[:, index], self.residuals[:, index], self.weights[:, index])

@@ -6,13 +6,17 @@ import numpy as np
 
 from eqdisc.arrays import Array
 from eqdisc.discovery.rows import Rows
-from eqdisc.symbolic.evaluation import evaluate
+from eqdisc.symbolic.evaluation import Columns, evaluate
+from eqdisc.symbolic.expression import Number, operands
 from eqdisc.symbolic.expression import Apply, Constant, Expression, Variable, call, variables, walk
 
 # How far beyond its range a term is tried, as a share of that range, and how much its own range may grow.
 _REACH, _GROWTH = 0.12, 1.8
 # A wave is taken for real once it has this many radians in the data. Less is a polynomial in disguise.
 _REAL_WAVE = 3 * np.pi
+_STEEPEST = 8
+# The correlation with its input above which a function is a line in disguise.
+_STRAIGHT = 0.9995
 _ROWS = 2000
 
 
@@ -23,6 +27,13 @@ def _beyond(column: Array) -> Array:
     return (
         np.maximum(wider, column / 2) if low >= 0 else np.minimum(wider, column / 2) if high <= 0 else wider
     )
+
+
+def _is_straight(factor: Expression, columns: Columns) -> bool:
+    """Tell whether a function of one input is a line over the data, with a bend that nothing has tested."""
+    if not isinstance(factor, Apply) or len(names := variables(factor)) != 1:
+        return False
+    return bool(abs(np.corrcoef(evaluate(factor, columns), columns[names[0]])[0, 1]) > _STRAIGHT)
 
 
 def is_tame(term: Expression, rows: Rows) -> bool:
@@ -36,6 +47,10 @@ def is_tame(term: Expression, rows: Rows) -> bool:
         match node:
             case Apply("sin" | "cos", (angle,)) if np.ptp(evaluate(angle, columns)) < _REAL_WAVE:
                 return False
+            case Apply("pow", (_, Number(exponent) | Constant(exponent))) if abs(exponent) > _STEEPEST:
+                return False
+    if any(_is_straight(factor, columns) for factor in operands(term, "mul")):
+        return False
     inside, outside = evaluate(term, columns), evaluate(term, {n: _beyond(c) for n, c in columns.items()})
     return bool(np.ptp(np.append(inside, outside)) <= _GROWTH * np.ptp(inside))
 

@@ -162,8 +162,8 @@ def _tidy_call(function: str, argument: Expression) -> Expression:
         return (-1 if turns % 4 > 1 else 1) * call("cos" if turns % 2 else "sin", add(*moving, rest))
     if function == "exp" and (powers := split_logarithms(argument))[0]:
         offset = add(*(term for term in powers[1] if _is_scalar(term)))
-        rest = add(*(term for term in powers[1] if not _is_scalar(term)))
-        return _tidy_product(multiply(_fold(call("exp", offset)), *powers[0], call("exp", rest)))
+        others = add(*(term for term in powers[1] if not _is_scalar(term)))
+        return _tidy_product(multiply(_fold(call("exp", offset)), *powers[0], call("exp", others)))
     if function == "log":
         if isinstance(argument, Apply) and argument.operator == "exp":
             return argument.arguments[0]

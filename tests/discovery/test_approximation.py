@@ -29,6 +29,7 @@ def test_copies_of_a_row_count_as_one(copies):
         (call("log", x), True),
         (call("sin", 0.3 * x), True),
         (x**17, False),
+        (1 / (x + 9000), False),
         (1 / (x - 104), False),
         (call("sin", 0.05 * x), False),
     ],
