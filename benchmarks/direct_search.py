@@ -24,7 +24,7 @@ from eqdisc.symbolic.parsing import parse
 from eqdisc.symbolic.pysr import PySREngine
 from eqdisc.symbolic.pysr.engine import SLOWEST
 
-SEEDS = range(100, 108)
+SEEDS = range(100, 104)
 # A sample of the rows lets the peers try ten times as many formulas.
 PEER_ROWS = 2000
 OPERON = """

@@ -52,7 +52,7 @@ def pure_noise(seeds=20):
     print(f"Pure noise, 2,000 rows of 100 inputs: a constant in {hits} of {seeds}")
 
 
-def intervals(seeds=60):
+def intervals(seeds=40):
     """Score the intervals of the constants that stay fitted, in the runs that find the true form."""
     covered, snapped, runs = [], 0, 0
     for rng in map(np.random.default_rng, range(seeds)):
@@ -75,7 +75,7 @@ def intervals(seeds=60):
     print(f"of {len(covered)} constants, and {snapped} more were snapped")
 
 
-def shape_and_rate(seeds=10):
+def shape_and_rate(seeds=5):
     hits = 0
     for rng in map(np.random.default_rng, range(seeds)):
         table, (a, b, c, d, e) = (

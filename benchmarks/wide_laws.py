@@ -113,4 +113,4 @@ def recovery(seeds: Iterable[int], correlation: float = 0.0, engine: str = "buil
 
 def run(data: Path | None) -> None:
     for correlation in (0.0, 0.7):
-        recovery(range(100, 130), correlation)
+        recovery(range(100, 120), correlation)

@@ -236,7 +236,10 @@ class Joiner:
         ]
         terms += [shape for shape in shapes if allows(self.operators, shape)]
         rows = self.rows.thinned(_GROWTH_ROWS)
-        start, price = constant_equation(self.likelihood, rows), max(_LEAST_PRICE, price * len(rows) / len(self.rows))
+        start, price = (
+            constant_equation(self.likelihood, rows),
+            max(_LEAST_PRICE, price * len(rows) / len(self.rows)),
+        )
         growth = Growth(start, terms, self.hidden, self.max_constants, self.max_order, price)
         growth.run()
         found = [growth.trail[count] for count in sorted(growth.trail)]

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
-from eqdisc.discovery.pool import terms_of
 from typing import Any
 
 from eqdisc import progress
@@ -11,6 +10,7 @@ from eqdisc.discovery.components import Distilled, Searcher, distil_components, 
 from eqdisc.discovery.dispersion import Dispersion, dispersion
 from eqdisc.discovery.front import Fitted, constant_equation, pareto
 from eqdisc.discovery.noise import best_noise, is_replaceable
+from eqdisc.discovery.pool import terms_of
 from eqdisc.discovery.restating import restatements
 from eqdisc.discovery.rows import Rows, Working
 from eqdisc.discovery.scales import centre_place
@@ -77,7 +77,7 @@ def _as_tame_as(summed: Fitted, wholes: list[Fitted]) -> list[Fitted]:
 
 
 def choose(equations: list[Fitted], max_constants: int) -> tuple[list[Fitted], Dispersion]:
-    """Polish the shortest equations, at the price that the closest one implies. Rank those within the limit."""
+    """Rank the equations within the limit, at the price that the closest implies, and polish the best."""
     closest = _shortest(equations)
     found = dispersion(closest.equation, closest.rows)
     within = [one for one in equations if len(constants(*one.trees)) <= max_constants] or equations[:1]

@@ -7,8 +7,17 @@ import numpy as np
 from eqdisc.arrays import Array
 from eqdisc.discovery.rows import Rows
 from eqdisc.symbolic.evaluation import Columns, evaluate
-from eqdisc.symbolic.expression import Number, operands
-from eqdisc.symbolic.expression import Apply, Constant, Expression, Variable, call, variables, walk
+from eqdisc.symbolic.expression import (
+    Apply,
+    Constant,
+    Expression,
+    Number,
+    Variable,
+    call,
+    operands,
+    variables,
+    walk,
+)
 
 # How far beyond its range a term is tried, as a share of that range, and how much its own range may grow.
 _REACH, _GROWTH = 0.12, 1.8
