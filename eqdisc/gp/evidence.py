@@ -11,6 +11,8 @@ from eqdisc.gp.terms import Term
 
 # The variances on offer, in units of the latent's squared scale. Large ones give low-degree polynomials.
 _VARIANCES = np.geomspace(1e-10, 1e3, 53)
+# A feature with less than this ratio of signal to noise will be cut off.
+_IDLE = 0.1
 # In nats. A shorter lengthscale must gain this much, so that rounding does not choose it.
 _MIN_STEP_GAIN = 0.05
 
@@ -27,16 +29,17 @@ class Choice:
 class Frame:
     """The orthonormal features of a term, in which the prior of any other lengthscale can be written."""
 
-    def __init__(self, term: Term, information: float, scale: float) -> None:
+    def __init__(self, term: Term, information: float, scale: float, feature_price: float) -> None:
         self.term = term
-        self._information = information
+        self._information, self._feature_price = information, feature_price
         self._variances = _VARIANCES * scale**2
         self._priors: dict[tuple[Basis, ...], tuple[Array, Array]] = {}
 
     def prior(self, bases: tuple[Basis, ...]) -> tuple[Array, Array]:
         """Return the weights' covariance at unit variance, and for each variance the cost of the rest.
 
-        The rest is what the kernel has outside the frame. It is charged as if it met only noise.
+        The rest is what the kernel has outside the frame. It is charged as if it met only noise, and
+        every feature is charged its price.
         """
         if bases not in self._priors:
             factors = []
@@ -47,7 +50,8 @@ class Frame:
             signal = self._variances * self._information
             outside = np.log1p(np.outer(signal, eigenvalues[len(self.term) :])).sum(axis=1)
             truncated = signal * max(1 - eigenvalues.sum(), 0)
-            self._priors[bases] = reduce(np.multiply, factors), (outside + truncated) / 2
+            upkeep = self._feature_price * np.searchsorted(-eigenvalues, -_IDLE / signal)
+            self._priors[bases] = reduce(np.multiply, factors), (outside + truncated) / 2 + upkeep
         return self._priors[bases]
 
     def climb(self, root: Array, scores: Array, best: Choice) -> Choice:

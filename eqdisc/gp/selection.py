@@ -9,7 +9,7 @@ from scipy import linalg
 from eqdisc.arrays import Array
 from eqdisc.gp.evidence import Choice, Frame
 from eqdisc.gp.matrices import cholesky
-from eqdisc.gp.sparsity import InclusionPrior
+from eqdisc.gp.sparsity import FEATURE_PRICE, InclusionPrior
 from eqdisc.gp.terms import Term, blocks
 from eqdisc.gp.working import WorkingProblem
 
@@ -35,7 +35,9 @@ def select(
         model.revisit()
     information = problem.information.sum()
     chosen = sorted(model.chosen.values(), key=lambda choice: -choice.gain)
-    terms = [Term.resolved(choice.bases, choice.variance, information) for choice in chosen]
+    terms = [
+        Term.resolved(choice.bases, choice.variance, information, len(problem.rows)) for choice in chosen
+    ]
     return [problem.latent.terms[0], *terms], model.gain
 
 
@@ -46,7 +48,10 @@ class _Model:
         latent, self._prior = problem.latent, prior
         self._information = problem.information.sum() / problem.dispersion
         terms = [*map(_widened, latent.terms), *shortlist]
-        self._frames = [Frame(term, self._information, latent.scale) for term in terms]
+        self._frames = [
+            Frame(term, self._information, latent.scale, FEATURE_PRICE * prior.rows / problem.dispersion)
+            for term in terms
+        ]
         self._blocks = blocks(terms)
         gram, moment = problem.sums(terms, problem.information * problem.f + problem.slope)
         norms = np.sqrt(np.concatenate([term.eigenvalues for term in terms]))

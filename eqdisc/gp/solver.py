@@ -20,6 +20,8 @@ _MAX_KEPT = 2**25
 # A step leaves at least this share of the precision in every direction. That keeps it positive definite
 # where the likelihood is not log-concave.
 _MIN_PRECISION_KEPT = 0.2
+# In nats a row. No score shows a smaller gain.
+_TOLERANCE_PER_ROW = 5e-7
 _MIN_RATE, _MAX_SHORTENINGS = 1e-4, 30
 
 
@@ -87,7 +89,7 @@ def solve(rows: Rows, factor: Factor, latents: Sequence[Latent], effort: Effort)
 
     best, rate = evaluate(latents), 1.0
     for _ in range(effort.passes):
-        if not effort.tolerance < best.promise < np.inf or rate < _MIN_RATE:
+        if not effort.tolerance + _TOLERANCE_PER_ROW * len(rows) < best.promise < np.inf or rate < _MIN_RATE:
             break
         steps = zip(best.latents, best.gradients, best.targets, strict=True)
         trial = evaluate([_step(latent, gradient, target, rate) for latent, gradient, target in steps])

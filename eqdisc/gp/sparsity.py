@@ -8,6 +8,8 @@ from dataclasses import dataclass
 _TUNING = 2.0
 # In nats a row. A smaller gain changes no prediction that matters, however sure many rows make it.
 _MIN_GAIN = 2e-5
+# In nats a row. A pass costs the square of the features, so each must pay a little for its place.
+FEATURE_PRICE = 1e-5
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ Interpolations = dict[Axis, sparse.csr_array]
 
 # Bounds the cost of one term. What it cuts off counts against the term, as Kff − Qff.
 MAX_FEATURES = 200
-# In nats: what the ELBO may lose because a term's basis is cut short.
-_TRUNCATION_LOSS = 0.15
+# In nats, and in nats a row: what the ELBO may lose because a term's basis is cut short.
+_TRUNCATION_LOSS, _TRUNCATION_LOSS_PER_ROW = 0.15, 1e-5
 
 
 class Points:
@@ -72,11 +72,12 @@ class Term:
         return cls((basis,), 1 / basis.eigenvalues[0], np.zeros((1, 1), dtype=int))
 
     @classmethod
-    def resolved(cls, bases: Sequence[Basis], variance: float, information: float) -> "Term":
-        """Return the term with as many features as data of this total information can tell apart."""
+    def resolved(cls, bases: Sequence[Basis], variance: float, information: float, rows: int) -> "Term":
+        """Return the term with as many features as rows of this total information can tell apart."""
         whole = cls.leading(bases, variance)
         loss = variance * information * (1 - np.cumsum(whole.eigenvalues)) / 2
-        return cls(whole.bases, variance, whole.degrees[: 1 + np.count_nonzero(loss > _TRUNCATION_LOSS)])
+        size = 1 + np.count_nonzero(loss > _TRUNCATION_LOSS + _TRUNCATION_LOSS_PER_ROW * rows)
+        return cls(whole.bases, variance, whole.degrees[:size])
 
     @cached_property
     def inputs(self) -> tuple[int, ...]:

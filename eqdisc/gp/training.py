@@ -30,8 +30,8 @@ _SETBACK, _SETBACK_PER_ROW = 30.0, 0.05
 _HEADROOM = 2.0
 # Spread waits this many rounds, or it would pass off the centre's missing terms as noise.
 CENTRE_FIRST = 2
-# Strong terms are found on a small sample. Each later sample is this much larger, and needs few rounds.
-_MIN_SAMPLE, _GROWTH = 4000, 8
+# Strong terms are found on a small sample. Each later sample is this much larger, and gets few rounds.
+_MIN_SAMPLE, _GROWTH, _LATER_ROUNDS = 4000, 8, 3
 
 
 def train(
@@ -112,9 +112,13 @@ def _search(
     fresh = all(len(latent.terms) == 1 for latent in latents)
     waiting = CENTRE_FIRST if fresh and factor.density.varying_spread else 0
     fit = solve(rows, factor, latents, ROUGH)
+    rounds = rounds if fresh else min(rounds, _LATER_ROUNDS)
     for number in range(rounds):
         log.debug(
-            "ELBO %.1f on %d rows, with %s terms.", fit.elbo, len(rows), [len(a.terms) for a in fit.latents]
+            "ELBO %.1f on %d rows, with (terms, features) %s.",
+            fit.elbo,
+            len(rows),
+            [(len(a.terms), len(a.mean)) for a in fit.latents],
         )
         new, gain = improve(working_problems(rows, factor.density, fit), factor, max_order, number >= waiting)
         settled = gain < _SETTLED + _SETTLED_PER_ROW * len(rows)

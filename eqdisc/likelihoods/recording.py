@@ -44,7 +44,11 @@ class Blurred(Exact):
         if len(values) == 1 or counts[peak] < max(_MIN_TIES, _MIN_TIED_SHARE * len(y)):
             return Exact()
         gap = np.diff(values[max(peak - 1, 0) : peak + 2]).min()
-        return cls(float(min(gap, 2 * (values[0] - density.bounds[0]), 2 * (density.bounds[1] - values[-1]))))
+        blurred = cls(
+            float(min(gap, 2 * (values[0] - density.bounds[0]), 2 * (density.bounds[1] - values[-1])))
+        )
+        # Within rounding error of a bound there is no room to blur.
+        return blurred if density.supports(np.array(blurred._nodes(values))).all() else Exact()
 
     def log_prob(self, density: Density, y: Array, *f: Array) -> Array:
         below, above = (density.log_prob(node, *f) for node in self._nodes(y))

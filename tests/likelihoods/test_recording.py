@@ -62,3 +62,8 @@ def test_the_interval_likelihood_recovers_the_shape_and_agrees_with_gpflow():
 )
 def test_the_support_decides_which_family_comes_first(values, first):
     assert next(iter(candidates(np.array(values, dtype=float)))) == first
+
+
+def test_ties_within_rounding_error_of_a_bound_keep_a_finite_density():
+    y = np.r_[np.full(50, np.nextafter(1, 0)), 0.5, 0.7]
+    assert np.isfinite(FAMILIES["beta"].for_fitting(y).log_prob(y, np.zeros((4, len(y))))).all()

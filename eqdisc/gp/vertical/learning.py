@@ -126,7 +126,9 @@ def _carried(problem: WorkingProblem, rows: Rows, moved: dict[Axis, Axis]) -> Wo
     """The same response on the new inputs, with the terms that still have all of theirs as a start."""
     information = problem.information.sum()
     terms = [
-        Term.resolved([moved[b.axis].basis(b.lengthscale) for b in term.bases], term.variance, information)
+        Term.resolved(
+            [moved[b.axis].basis(b.lengthscale) for b in term.bases], term.variance, information, len(rows)
+        )
         for term in problem.latent.terms
         if all(basis.axis in moved for basis in term.bases)
     ]
