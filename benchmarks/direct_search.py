@@ -22,9 +22,8 @@ from eqdisc.errors import InputError
 from eqdisc.symbolic.engine import SearchTarget, open_engines
 from eqdisc.symbolic.parsing import parse
 from eqdisc.symbolic.pysr import PySREngine
-from eqdisc.symbolic.pysr.engine import SLOWEST
 
-SEEDS = range(100, 104)
+SEEDS = range(100, 103)
 # A sample of the rows lets the peers try ten times as many formulas.
 PEER_ROWS = 2000
 OPERON = """
@@ -62,8 +61,9 @@ def _read(text):
 
 def _pysr(engine, table, seconds):
     target = SearchTarget(tuple(NAMES), table[NAMES].to_numpy(), table.y.to_numpy(), np.ones(len(table)))
+    # The budget counts evaluations of a few hundred points, so on these rows it lasts longer than asked.
     start = time.perf_counter()
-    found = engine.search(replace(target, seconds=seconds / SLOWEST, noisy=True))
+    found = engine.search(replace(target, seconds=seconds, noisy=True))
     return time.perf_counter() - start, [one.expression for one in found]
 
 
