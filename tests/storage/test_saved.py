@@ -1,4 +1,4 @@
-"""Results that earlier versions saved, each beside rows with that version's predictions. Never remake them."""
+"""Results that earlier versions saved, each beside that version's predictions. Never remake them."""
 
 from pathlib import Path
 
