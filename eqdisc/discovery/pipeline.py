@@ -24,6 +24,7 @@ from eqdisc.discovery.scores import compare
 from eqdisc.discovery.training import Training
 from eqdisc.discovery.validation import choose_split, leaks
 from eqdisc.errors import InputError
+from eqdisc.likelihoods import for_target
 from eqdisc.symbolic.engine import Engine, open_engines, search
 from eqdisc.symbolic.operators import choose_operators
 
@@ -86,6 +87,8 @@ def discover(
     if not isinstance(max_constants, Integral) or max_constants < 1:
         raise InputError(f"max_constants is {max_constants!r}. Give a whole number, such as 30.")
     data = split_target(table, target, inputs, exclude, weights)
+    if likelihood != "auto":
+        for_target(likelihood, data.y, data.target)
     split = choose_split(data, validation, seed)
     train = np.flatnonzero(~split.test) if split else np.arange(len(data.y))
     with open_engines(engine) as engines, threadpool_limits(1, "blas"), np.errstate(all="ignore"):
@@ -102,7 +105,6 @@ def discover(
         notes = [*data.notes, *model.schema_.notes, *leaks(data)]
         for note in notes:
             log.info(note)
-        model.likelihood_.check(data.y, data.target)
         everything = Rows(model.schema_.names, model.encode(data.inputs), data.y, data.weights)
         rows = everything.take(train) if split else everything
         test = everything.take(np.flatnonzero(split.test)) if split else None

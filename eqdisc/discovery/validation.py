@@ -36,7 +36,13 @@ def choose_split(data: Labelled, validation: str | None, seed: int) -> Split | N
     """Return the rows to hold out, or None if all are needed."""
     if validation is None or (validation == "auto" and len(data.y) < MIN_ROWS_TO_HOLD_OUT):
         return None
-    return hold_out(data, validation, seed)
+    split, y = hold_out(data, validation, seed), data.y
+    test = split.test.copy()
+    # The likelihood is chosen on the other rows, so they must show every kind of value that it has to give.
+    for kind in y < 0, y == 0, y == 1, y > 1, y % 1 != 0:
+        if kind.any() and test[kind].all():
+            test[np.flatnonzero(kind)[y[kind].argmin()]] = False
+    return Split(test, split.description) if test.any() else None
 
 
 def hold_out(data: Labelled, by: str = "auto", seed: int = 0) -> Split:

@@ -103,3 +103,20 @@ def test_an_unknown_engine_or_operator_is_refused():
         eqdisc.discover(table_of(toy), "y", engine="operon")
     with pytest.raises(InputError, match="no operator 'gamma'"):
         discover(table_of(toy), operators=["gamma"])
+
+
+@pytest.mark.parametrize(
+    ("likelihood", "draw", "last"),
+    [
+        ("beta", lambda rng: rng.beta(2, 2, 120), 1),
+        ("auto", lambda rng: rng.gamma(1, 1, 120), -0.1),
+        ("auto", lambda rng: rng.poisson(2, 120), 0.5),
+    ],
+)
+def test_a_kind_of_value_that_only_the_last_row_has_is_still_possible(likelihood, draw, last):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {"time": pd.date_range("2020", periods=120), "x": rng.random(120), "y": [*draw(rng)[1:], last]}
+    )
+    found = eqdisc.discover(table, "y", likelihood=likelihood, engine="builtin")
+    assert np.isfinite(found.log_prob(table)).all()
