@@ -11,12 +11,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.integrate import solve_ivp
 
 from benchmarks.particles_milling import TIMES, trajectory_errors
 from eqdisc.particles import InteractionGP, milling
 
 TRIALS, PARTICLES = 10, 5
+# The true positions and velocities stay below 3.
+ESCAPED = 20.0
 Rate = Callable[[np.ndarray], np.ndarray]
 
 
@@ -25,31 +26,51 @@ def sindy(state: np.ndarray, acceleration: np.ndarray) -> Rate:
     import pysindy
 
     library = (pysindy.PolynomialLibrary(degree=2) + pysindy.FourierLibrary()).fit(state)
-    optimiser = pysindy.STLSQ(threshold=0.01).fit(np.asarray(library.transform(state)), acceleration)
-    return lambda now: optimiser.coef_ @ np.asarray(library.transform(now[None]))[0]
+    features = np.asarray(library.transform(state))
+    coefficients, upper = (
+        pysindy.STLSQ(threshold=0.01).fit(features, acceleration).coef_,
+        np.triu_indices(state.shape[1]),
+    )
+
+    # The library's own transform is too slow to integrate with.
+    def terms(now: np.ndarray) -> np.ndarray:
+        return np.concatenate(
+            [[1], now, np.outer(now, now)[upper], np.column_stack([np.sin(now), np.cos(now)]).ravel()]
+        )
+
+    assert np.allclose(terms(state[-1]), features[-1])
+    return lambda now: coefficients @ terms(now)
 
 
 def network(state: np.ndarray, acceleration: np.ndarray) -> Rate:
     from sklearn.neural_network import MLPRegressor
 
-    model = MLPRegressor((40, 20), "tanh", solver="lbfgs", alpha=0.01, max_iter=500, random_state=0)
+    model = MLPRegressor(
+        hidden_layer_sizes=(40, 20),
+        activation="tanh",
+        solver="lbfgs",
+        alpha=0.01,
+        max_iter=500,
+        random_state=0,
+    )
     model.fit(state, acceleration)
     return lambda now: model.predict(now[None])[0]
 
 
 def integrate(rate: Rate, x0: np.ndarray) -> np.ndarray:
-    """Return positions and velocities. A run that blows up stays where it passed 100."""
+    """Return positions and velocities, by Runge–Kutta steps. A run that blows up stays at its last state."""
 
-    def escapes(_: float, state: np.ndarray) -> float:
-        return np.abs(state).max() - 100
+    def change(state: np.ndarray) -> np.ndarray:
+        return np.r_[state[x0.size :], rate(np.clip(state, -ESCAPED, ESCAPED))]
 
-    escapes.terminal = True
-    start = np.concatenate([x0.ravel(), np.zeros(x0.size)])
-    found = solve_ivp(
-        lambda _, s: np.r_[s[x0.size :], rate(s)], (0, 10), start, t_eval=TIMES, events=escapes, rtol=1e-4
-    ).y.T
-    found = np.pad(found, ((0, len(TIMES) - len(found)), (0, 0)), mode="edge")
-    return found.reshape(len(TIMES), 2, *x0.shape).swapaxes(0, 1)
+    states, step = [np.r_[x0.ravel(), np.zeros(x0.size)]], TIMES[1]
+    while len(states) < len(TIMES):
+        slopes = [change(states[-1])]
+        for share in (0.5, 0.5, 1):
+            slopes.append(change(states[-1] + share * step * slopes[-1]))
+        state = states[-1] + step * np.array([1, 2, 2, 1]) / 6 @ slopes
+        states += [state] if np.abs(state).max() < ESCAPED else states[-1:] * (len(TIMES) - len(states))
+    return np.reshape(states, (len(TIMES), 2, *x0.shape)).swapaxes(0, 1)
 
 
 def run(data: Path | None) -> None:

@@ -6,7 +6,7 @@ columns are first projected on *instruments*, the same columns at the last state
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 import numpy as np
@@ -24,8 +24,8 @@ from eqdisc.particles.tracks import Tracks
 BLOCK_NUMBERS, FEWEST_FRAMES = 1.2e7, 12
 # The model is chosen on about this many coordinates and pairs, in stretches of at most this many frames.
 PILOT_NUMBERS, PILOT_PAIRS, PILOT_STRETCH = 3.5e4, 2e6, 250
-# A block remembers the pair sums of this many structures: the one being fitted and those tried beside it.
-REMEMBERED = 4
+# A block remembers this many numbers of earlier pair sums, for the structures that are tried in turn.
+REMEMBERED = 1.2e7
 # Directions of the instruments below this share of the largest are rounding error.
 RANK = 1e-13
 # The noise is never put below this share of the target, where sums of squares run out of digits.
@@ -87,7 +87,8 @@ class Block:
         key = structure.grid, structure.kinds, learned, apart
         sums = self._sums.pop(key, None)
         if sums is None:
-            self._sums = dict(list(self._sums.items())[1 - REMEMBERED :])
+            while sum(each.size for each in self._sums.values()) > REMEMBERED:
+                del self._sums[next(iter(self._sums))]
             sums = pair_sums(tracks, structure, estimate)
         self._sums[key] = sums
         return Linearisation(tracks, structure, estimate, sums)
@@ -146,18 +147,22 @@ def split(motion: Motion, structure: Structure) -> Iterator[Block]:
 
 
 def pilot(motion: Motion, order: int, pairs: float) -> Block:
-    """Return a few stretches of frames, spread through the tracks, or all frames if there are not many."""
+    """Return a sample of the frames and, in a large crowd, of the particles observed; or else all."""
     tracks = motion.measured
     frames = np.flatnonzero(tracks.counts)
-    total = len(frames)
-    wanted = total * min(PILOT_NUMBERS / tracks.x.size, PILOT_PAIRS / pairs)
-    wanted = max(int(wanted), FEWEST_FRAMES if missing_derivatives(tracks, order) else 1)
-    if 1.5 * wanted >= total:
-        return Block(motion, order)
-    count = -(-wanted // PILOT_STRETCH)
-    starts = np.linspace(0, total - wanted // count, count).astype(int)
-    chosen = np.isin(np.arange(len(tracks.time)), frames[starts[:, None] + np.arange(wanted // count)])
-    return Block(motion.take(chosen), order)
+    shortest = FEWEST_FRAMES if missing_derivatives(tracks, order) else 1
+    wanted = max(int(len(frames) * min(PILOT_NUMBERS / tracks.x.size, PILOT_PAIRS / pairs)), shortest)
+    if 1.5 * wanted < len(frames):
+        # A start, a middle and an end where they fit, since a system may only show a term once it moves.
+        count = max(-(-wanted // PILOT_STRETCH), min(3, wanted // shortest))
+        starts = np.linspace(0, len(frames) - wanted // count, count).astype(int)
+        chosen = frames[starts[:, None] + np.arange(wanted // count)]
+        motion = motion.take(np.isin(np.arange(len(tracks.time)), chosen))
+    tracks = motion.measured
+    if tracks.x.size > 2 * PILOT_NUMBERS:
+        sampled = np.random.default_rng(0).random(len(tracks.ids)) < PILOT_NUMBERS / tracks.x.size
+        motion = replace(motion, measured=replace(tracks, trusted=tracks.trusted & sampled[tracks.particle]))
+    return Block(motion, order)
 
 
 def instrumented(

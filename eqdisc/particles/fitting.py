@@ -41,6 +41,10 @@ class Fit:
     posterior: Posterior
     origin: Array
 
+    def predict(self, block: Block) -> Array:
+        """Return the right-hand side at the block's points."""
+        return block.linearise(self.structure, self.estimate).predicted
+
 
 def first_fit(block: Block, structure: Structure, unit: float) -> Fit:
     """Take a first step, knowing only a typical distance between neighbours."""
@@ -114,7 +118,7 @@ def converge(block: Block, fit: Fit, rounds: int = MAX_ROUNDS) -> Fit:
     """Improve a fit to one block, whose pairs stay in memory."""
     structure, log_sd = fit.structure, np.inf
     for index in range(rounds):
-        predicted = block.linearise(structure, fit.estimate).predicted
+        predicted = fit.predict(block)
         errors = _reassess(block, fit, predicted)
         previous, log_sd = log_sd, block.log_sd(predicted, errors)
         plain = [

@@ -26,7 +26,7 @@ from eqdisc.symbolic.printing import to_sympy, to_text
 # The data cannot tell a form from the best one if it fits within this many nats, a likelihood ratio of 20.
 AS_GOOD = 3.0
 # A form that takes this many more nats to state is only the best one with a patch on it.
-PATCHED = 10.0
+PATCHED = 7.0
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from eqdisc.arrays import Array
 from eqdisc.particles.formula import Form, Formula
 from eqdisc.particles.law import Law
 from eqdisc.particles.posterior import Posterior, condition
-from eqdisc.particles.selection import allowance
+from eqdisc.particles.significance import allowance
 from eqdisc.symbolic.algebra import form
 from eqdisc.symbolic.domain import is_safe
 from eqdisc.symbolic.evaluation import evaluate, jacobian

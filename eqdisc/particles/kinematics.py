@@ -7,7 +7,7 @@ import numpy as np
 from eqdisc.arrays import Array
 from eqdisc.errors import InputError
 from eqdisc.particles.paths import Paths, follow
-from eqdisc.particles.tracks import Tracks
+from eqdisc.particles.tracks import AXES, Tracks
 
 # Windows (points, degree) for local polynomials. The first kind suits clean paths, the second noisy ones.
 TIGHT_WINDOWS = ((5, 2), (7, 4), (9, 6), (11, 8))
@@ -20,6 +20,8 @@ BROWNIAN = 0.1
 CLEAR = 4.0
 # Coarse frames can make steps and velocities differ, but not by this factor.
 MISMATCH = 1.5
+# Between unrelated frames, a usual step is 0.95 to 1.25 times the radius of the crowd.
+UNRELATED = 0.75
 
 
 def is_diffusive(paths: Paths) -> bool:
@@ -42,11 +44,27 @@ def is_diffusive(paths: Paths) -> bool:
 
 
 def are_far_apart(tracks: Tracks) -> bool:
-    """Tell whether a usual step from frame to frame is over half the radius of the whole crowd."""
+    """Tell whether a usual step from frame to frame comes near the distance between two unrelated frames."""
     paths = follow(tracks)
     before = paths.with_neighbours(0, 1)
     steps = np.linalg.norm(paths.x[before + 1] - paths.x[before], axis=1)
-    return bool(len(steps) and np.median(steps) > np.linalg.norm(tracks.x.std(axis=0)) / 2)
+    return bool(len(steps) and np.median(steps) > UNRELATED * np.linalg.norm(tracks.x.std(axis=0)))
+
+
+def check_unwrapped(tracks: Tracks) -> None:
+    """Refuse tracks that leave on one side and come back on the other, as only a periodic box explains."""
+    paths = follow(tracks)
+    before = paths.with_neighbours(0, 1)
+    steps = np.abs(paths.x[before + 1] - paths.x[before])
+    for axis, along, extent in zip(AXES, steps.T, np.ptp(tracks.x, axis=0), strict=False):
+        jumps = along[along > 0.8 * extent]
+        # Unrelated frames and wrong ids also give steps of every length in between.
+        if len(jumps) >= 3 + ((along > 0.4 * extent).sum() - len(jumps)):
+            raise InputError(
+                f"Particles jump across the whole range of {axis} {len(jumps):,} times, as in a periodic box "
+                f"with a side of about {np.median(jumps):.2g}. Give its exact side as box, or box=inf if "
+                "there is none."
+            )
 
 
 def check_velocities(tracks: Tracks) -> None:

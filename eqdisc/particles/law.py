@@ -18,7 +18,7 @@ from eqdisc.particles.distances import Distances
 from eqdisc.particles.dynamics import Kernel, System
 from eqdisc.particles.posterior import Posterior
 from eqdisc.particles.reading import plain_label
-from eqdisc.particles.selection import support
+from eqdisc.particles.significance import support
 from eqdisc.particles.tracks import Label, one_frame
 
 # For simulation a kernel is tabulated at this many distances, to this factor beyond those observed.

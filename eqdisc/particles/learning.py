@@ -25,7 +25,8 @@ from eqdisc.particles.law import Law, Roster
 from eqdisc.particles.noise import exposure
 from eqdisc.particles.observations import missing_derivatives
 from eqdisc.particles.paths import follow
-from eqdisc.particles.selection import Choice, Options, choose, complete, first_grid, sketch
+from eqdisc.particles.resolution import first_grid
+from eqdisc.particles.selection import Choice, Options, choose, complete, sketch
 from eqdisc.particles.settings import Settings
 from eqdisc.particles.tracks import Tracks
 
@@ -87,13 +88,8 @@ def _check(tracks: Tracks, settings: Settings) -> None:
             f"The tracks have {len(tracks.types)} types, and each pair of types gets a kernel. The limit is "
             f"{MAX_TYPES}. Merge some, or drop the column of types."
         )
-    if (settings.learn_masses or bool(settings.learn_strengths)) and len(tracks.ids) > MAX_LEARNED_IDS:
-        raise InputError(
-            f"The tracks have {len(tracks.ids):,} ids, and masses or strengths are learned for at most "
-            f"{MAX_LEARNED_IDS}. Group the particles by a column 'type' instead."
-        )
     if settings.learn_masses or settings.learn_strengths:
-        _check_company(tracks, settings)
+        _check_learnable(tracks, settings)
     pairs = float((tracks.counts.astype(float) ** 2).sum() / 2)
     if settings.cutoff is None and pairs > MAX_PAIRS:
         raise InputError(
@@ -107,15 +103,18 @@ def _check(tracks: Tracks, settings: Settings) -> None:
         )
 
 
-def _check_company(tracks: Tracks, settings: Settings) -> None:
-    """Refuse to learn the traits of a particle that the tracks say nothing about."""
-    needed = 1 + missing_derivatives(tracks, settings.order or 2) * settings.learn_masses
-    frames = np.bincount(tracks.particle, tracks.counts[tracks.frame] > 1, len(tracks.ids))
-    if (frames < needed).any():
+def _check_learnable(tracks: Tracks, settings: Settings) -> None:
+    if len(tracks.ids) > MAX_LEARNED_IDS:
         raise InputError(
-            f"The particles {listed(tracks.ids[each] for each in np.flatnonzero(frames < needed))} are seen "
-            "too briefly beside others to learn their masses or strengths. Drop their rows, or give the "
-            "values."
+            f"The tracks have {len(tracks.ids):,} ids, and masses or strengths are learned for at most "
+            f"{MAX_LEARNED_IDS}. Group the particles by a column 'type' instead."
+        )
+    needed = 1 + missing_derivatives(tracks, settings.order or 2) * settings.learn_masses
+    in_company = np.bincount(tracks.particle, tracks.counts[tracks.frame] > 1, len(tracks.ids))
+    if brief := [tracks.ids[each] for each in np.flatnonzero(in_company < needed)]:
+        raise InputError(
+            f"The particles {listed(brief)} are seen too briefly beside others to learn their masses or "
+            "strengths. Drop their rows, or give the values."
         )
 
 
@@ -148,7 +147,7 @@ def _choose_order(tracks: Tracks, distances: Distances, settings: Settings) -> C
 
 def _follows_the_forces(block: Block, fit: Fit) -> bool:
     """Tell whether a fit explains most of the motion, measurement errors aside."""
-    predicted = block.linearise(fit.structure, fit.estimate).predicted
+    predicted = fit.predict(block)
     variances = {name: value for name, value in fit.errors.variances.items() if name != "measurement"}
     sd = fit.posterior.sigma * block.whitener(predicted, replace(fit.errors, variances=variances)).sd
     return bool(np.mean(sd**2) < np.mean(predicted**2))
@@ -158,8 +157,8 @@ def _at_order(order: int, tracks: Tracks, distances: Distances, settings: Settin
     structure, inertial = _structure(order, tracks, distances, settings), order == 2
     if missing_derivatives(tracks, order) and are_far_apart(tracks):
         raise InputError(
-            "The frames are too far apart to give derivatives: a usual step is over half the radius of the "
-            "crowd. Check that a particle keeps its id, record more often, or add columns of "
+            "The frames are too far apart to give derivatives: a usual step is about as long as the crowd "
+            "is wide. Check that a particle keeps its id, record more often, or add columns of "
             + ("accelerations (ax, …)." if inertial else "velocities (vx, …).")
         )
     options = Options(
@@ -201,21 +200,18 @@ def _motion(tracks: Tracks, order: int) -> Motion:
 
 def _next_frame_density(block: Block, fit: Fit) -> float:
     """Return the mean log density of the newest measurement in a row, which both orders predict."""
-    predicted = block.linearise(fit.structure, fit.estimate).predicted
     difference = block.observations.difference
-    return float(np.log(difference.data[difference.indptr[1:] - 1]).mean()) - block.log_sd(
-        predicted, fit.errors
-    )
+    newest = difference.data[difference.indptr[1:] - 1]
+    return float(np.log(newest).mean()) - block.log_sd(fit.predict(block), fit.errors)
 
 
 def _noise_levels(block: Block, fit: Fit) -> dict[str, float]:
     """Return the sd of an observation's error and, for differences, its physical sources."""
     observations = block.observations
-    predicted = block.linearise(fit.structure, fit.estimate).predicted
+    predicted = fit.predict(block)
     variances = {name: fit.posterior.sigma**2 * value for name, value in fit.errors.variances.items()}
-    levels = {
-        "sigma": fit.posterior.sigma * float(np.sqrt(np.mean(block.whitener(predicted, fit.errors).sd ** 2)))
-    }
+    sd = block.whitener(predicted, fit.errors).sd
+    levels = {"sigma": fit.posterior.sigma * float(np.sqrt(np.mean(sd**2)))}
     if observations.steps:
         kicks = variances.get("kicks", 0.0)
         measurement = variances.get("measurement", 0.0) - exposure(observations) * kicks

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from eqdisc.arrays import Array
@@ -88,11 +89,8 @@ def follow(tracks: Tracks) -> Paths:
     time = tracks.time[frame]
     linked = (np.diff(tracks.particle[point]) == 0) & (np.diff(tracks.run[frame]) == 0)
     linked &= np.diff(frame) <= MAX_GAP + 1
-    if linked.any():
-        runs = tracks.run[frame[1:]]
-        for run in np.unique(runs[linked]):
-            steps = np.diff(tracks.time[tracks.run == run])
-            linked[(runs == run) & (np.diff(time) > MAX_PAUSE * np.median(steps))] = False
+    usual = pd.Series(tracks.time).groupby(tracks.run).diff().groupby(tracks.run).transform("median")
+    linked &= np.diff(time) <= MAX_PAUSE * usual.to_numpy()[frame[1:]]
     starts = np.flatnonzero(np.r_[True, ~linked])
     lengths = np.diff(np.r_[starts, len(point)])
     start = np.repeat(starts, lengths)

@@ -14,6 +14,7 @@ from eqdisc.data.names import listed
 from eqdisc.errors import InputError
 from eqdisc.particles.atoms import atom_format, read_atoms
 from eqdisc.particles.clock import as_times, frames
+from eqdisc.particles.kinematics import check_unwrapped
 from eqdisc.particles.tracks import AXES, Label, Tracks
 
 # The first name that the table has is used. `frame` and `particle` are trackpy's.
@@ -76,6 +77,8 @@ def read_tracks(
     )
     if box is None and stated is not None:
         box = stated[: tracks.dimensions]
+    if box is None:
+        check_unwrapped(tracks)
     return replace(tracks, box=checked_box(box, tracks.dimensions), notes=tuple(notes))
 
 

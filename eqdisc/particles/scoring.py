@@ -11,7 +11,8 @@ from eqdisc.particles.design import Structure
 from eqdisc.particles.dispersion import stretches
 from eqdisc.particles.fitting import converge, first_fit
 from eqdisc.particles.law import Law
-from eqdisc.particles.selection import CELLS, fewest_observations
+from eqdisc.particles.resolution import CELLS
+from eqdisc.particles.selection import fewest_observations
 
 TRAINING_SHARE = 0.7
 # Errors are scored by a Student-t with these degrees of freedom, so that a few tracking faults do not decide.
@@ -68,7 +69,7 @@ def _log_densities(train: Block, test: Block, structure: Structure, unit: float)
     """Return each test row's log density for each number, from nothing but the state before it."""
     train, test = Forecasts(train), Forecasts(test)
     fit = converge(train, first_fit(train, structure, unit))
-    forecasts = [block.linearise(structure, fit.estimate).predicted for block in (train, test)]
+    forecasts = [fit.predict(block) for block in (train, test)]
     errors = replace(fit.errors, outliers=False)
     dimensions = train.motion.measured.dimensions
     known, new = (
@@ -76,11 +77,8 @@ def _log_densities(train: Block, test: Block, structure: Structure, unit: float)
         for block, each in zip((train, test), forecasts, strict=True)
     )
     # The squared scale of the Student-t, by expectation–maximisation.
-    scale = known.mean() / dimensions + np.finfo(float).tiny
+    scale = known.mean() / dimensions or 1.0
     for _ in range(30):
-        scale = (
-            np.mean(known * (FREEDOM + dimensions) / (FREEDOM + known / scale)) / dimensions
-            + np.finfo(float).tiny
-        )
+        scale = np.mean(known / (FREEDOM + known / scale)) * (FREEDOM / dimensions + 1) or scale
     misfit = (FREEDOM / dimensions + 1) * np.log1p(new / (FREEDOM * scale))
     return -(misfit + np.log(scale)) / 2 - test.whitener(forecasts[1], errors).log_new_sd

@@ -1,14 +1,13 @@
-"""Choosing the structure by the evidence, on a first block of frames, and then fitting all of them."""
+"""Choosing the structure by the evidence, on a pilot block of frames, and then fitting all of them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.special import chdtri, fdtri
+from scipy.special import chdtri
 
 from eqdisc import progress
-from eqdisc.arrays import Array
 from eqdisc.errors import InputError
 from eqdisc.particles.blocks import Block, Motion, pilot, split, summarise
 from eqdisc.particles.design import ALIGNMENT, DISTANCE, Estimate, Structure
@@ -17,22 +16,10 @@ from eqdisc.particles.evidence import maximise
 from eqdisc.particles.fitting import MAX_ROUNDS, Fit, advance, converge, first_fit, is_settled
 from eqdisc.particles.forces import Force, named_term
 from eqdisc.particles.noise import outlier_weights
-from eqdisc.particles.posterior import Posterior, Summary
 from eqdisc.particles.prior import Prior
-from eqdisc.particles.splines import Grid
+from eqdisc.particles.resolution import finer_grid, logarithmic
+from eqdisc.particles.significance import CHANCE, DECISIVE, allowance, chi_square, share_removed, support
 
-# A grid starts with this many cells and may double twice, within a budget for all kernels together.
-CELLS, MAX_CELLS, ALL_CELLS = 48, 192, 768
-# The grid is close to even in r up to the distance within which this share of particles has a neighbour.
-CLOSE = 0.01
-# Clusters that collapse give distances over many decades. Only a singular kernel needs a grid on all of them.
-FIRST_RANGE = 100.0
-# No grid is refined once the error is below this share of the signal.
-EXACT = 1e-6
-# A term that the user did not ask for must add this many nats. Chance adds under five, 99 times in 100.
-DECISIVE = 8.0
-# The same in a classical test: the chance of adding a term that is not there.
-CHANCE = 1e-4
 # Strengths are learned unasked for at most this many ids, and only if they halve the squared error.
 FEW_IDS = 32
 
@@ -44,27 +31,6 @@ class Options:
     force: bool
     alignment: bool
     strengths: bool
-
-
-def first_grid(distances: Distances, points: int, kernels: int) -> Grid:
-    low, high = distances.edges[[0, -1]].tolist()
-    if high < 1.01 * low:
-        low, high = low / 1.01, high * 1.01
-    offset = (
-        max(distances.below(CLOSE * points / 2), distances.below(0.9 * distances.pairs) / FIRST_RANGE) - low
-    )
-    return Grid(low, high, max(offset, 0.0), min(CELLS, ALL_CELLS // kernels))
-
-
-def allowance(summary: Summary, sigma: float, differenced: bool, share: float = 0.3) -> float:
-    """Return the χ² that the method's own small errors can account for, as those do not average out.
-
-    They stay below a `share` of the noise variance, as they add to it. They also
-    stay below 0.3% of the signal when observations
-    are differenced, and below 0.01% when only the splines approximate.
-    """
-    signal = float(summary.target @ summary.target) / sigma**2
-    return min(share * summary.count, (3e-3 if differenced else 1e-4) ** 2 * signal)
 
 
 @dataclass(frozen=True)
@@ -86,8 +52,8 @@ def choose(motion: Motion, structure: Structure, options: Options, distances: Di
         fit = converge(block, first_fit(block, replace(fit.structure, learn_strengths=False), unit))
     if options.alignment:
         fit = _settle_alignment(block, fit)
-    while (finer := _finer_grid(fit)) and _glance(block, fit, finer):
-        fit = _restart(block, fit, finer)
+    while (grid := finer_grid(fit.posterior)) and _glance(block, fit, replace(fit.structure, grid=grid)):
+        fit = _restart(block, fit, replace(fit.structure, grid=grid))
     return Choice(fit, block, motion, options)
 
 
@@ -115,19 +81,15 @@ def _right_in_the_large(block: Block, structure: Structure, options: Options, un
         changes.append({"kinds": (DISTANCE, ALIGNMENT)})
     fit = first_fit(block, structure, unit)
     # A singularity that the grid misses shows as huge errors at the closest encounters.
-    white = block.white_residual(block.linearise(structure, fit.estimate).predicted, fit.errors)
+    white = block.white_residual(fit.predict(block), fit.errors)
     if grid.offset > grid.low and outlier_weights(white).min() < 1:
-        changes.append({"grid": replace(grid, offset=0.0, cells=min(2 * grid.cells, _most_cells(structure)))})
+        changes.append({"grid": logarithmic(grid, len(structure.kernels))})
     while changes:
         shares = [_glance(block, fit, replace(fit.structure, **change)) for change in changes]
         if max(shares) < 0.5:
             break
         fit = first_fit(block, replace(fit.structure, **changes.pop(int(np.argmax(shares)))), unit)
     return fit
-
-
-def _most_cells(structure: Structure) -> int:
-    return min(MAX_CELLS, ALL_CELLS // len(structure.kernels))
 
 
 def complete(choice: Choice) -> Fit:
@@ -155,11 +117,8 @@ def fewest_observations(structure: Structure) -> int:
 
 
 def _refuse_too_few(block: Block, structure: Structure) -> None:
-    found, needed, steps = (
-        block.observations.target.size,
-        fewest_observations(structure),
-        block.observations.steps,
-    )
+    found, steps = block.observations.target.size, block.observations.steps
+    needed = fewest_observations(structure)
     if found >= needed:
         return
     columns = "velocities (vx, …)" if structure.order == 1 else "accelerations (ax, …)"
@@ -195,23 +154,12 @@ def _restart(block: Block, fit: Fit, structure: Structure) -> Fit:
 
 def _glance(block: Block, fit: Fit, structure: Structure) -> float:
     """Return the share of the noise's variance that a larger structure removes, or 0 if chance could."""
-    # Without instruments, what no column explains is the same at any estimate.
-    before = (
-        summarise([block], fit.structure, fit.estimate, fit.errors)
-        if block.differenced
-        else fit.posterior.summary
-    )
+    before = fit.posterior.summary
+    # With instruments, what no column explains depends on the estimate, which has moved since.
+    if block.differenced:
+        before = summarise([block], fit.structure, fit.estimate, fit.errors)
     after = summarise([block], structure, _carried(fit, structure)[0], fit.errors)
-    added, spare = len(after.target) - len(before.target), after.count - len(after.target)
-    if added < 1 or spare < added:
-        return 0.0
-    variance = after.rest / spare
-    gain = (before.rest - after.rest) / variance - allowance(after, variance**0.5, block.differenced)
-    return (
-        1 - variance * (spare + added) / before.rest
-        if gain > added * fdtri(added, spare, 1 - CHANCE)
-        else 0.0
-    )
+    return share_removed(before, after, block.differenced)
 
 
 def _settle_alignment(block: Block, fit: Fit) -> Fit:
@@ -229,36 +177,7 @@ def _settle_alignment(block: Block, fit: Fit) -> Fit:
 
 def _strengths_differ(fit: Fit) -> bool:
     ids = len(fit.estimate.strengths)
-    return _chi_square(fit.posterior, list(range(ids)), fit.estimate.strengths - 1) > chdtri(ids, CHANCE)
-
-
-def _chi_square(posterior: Posterior, parameters: list[int], change: Array) -> float:
-    """Return how far a change in some flat parameters goes beyond their uncertainty."""
-    return float((np.linalg.lstsq(posterior.step_root[parameters], change, rcond=None)[0] ** 2).sum())
-
-
-def support(posterior: Posterior, kernels: list[int], differenced: bool) -> float:
-    """Return the log Bayes factor for these kernels against their being zero, less the allowance."""
-    summary, others = posterior.summary, [k for k in range(len(posterior.priors)) if k not in kernels]
-    kept = np.repeat(np.isin(np.arange(len(posterior.priors)), others), summary.grid.size)
-    priors = [posterior.priors[kernel] for kernel in others]
-    without = maximise(replace(summary, design=summary.design[:, kept]), priors, explore=False)
-    return (
-        posterior.log_evidence - without.log_evidence - allowance(summary, posterior.sigma, differenced) / 2
-    )
-
-
-def _finer_grid(fit: Fit) -> Structure | None:
-    """Return a finer grid to try if a kernel uses a good part of this one's freedom."""
-    grid, posterior = fit.structure.grid, fit.posterior
-    cells = 2 * grid.cells
-    if cells > _most_cells(fit.structure):
-        return None
-    steep = [prior for prior in posterior.priors if prior.sd(grid.nodes[0]) > 1.5 * prior.sd(grid.nodes[2])]
-    if posterior.freedom.max() < grid.size / 5 or posterior.summary.noise_share(posterior.sigma) < EXACT**2:
-        return None
-    offset = min([grid.offset, *(prior.offset * prior.unit for prior in steep)])
-    return replace(fit.structure, grid=replace(grid, cells=cells, offset=offset))
+    return chi_square(fit.posterior, list(range(ids)), fit.estimate.strengths - 1) > chdtri(ids, CHANCE)
 
 
 def _simplify_force(block: Block, fit: Fit) -> Fit:
@@ -269,7 +188,7 @@ def _simplify_force(block: Block, fit: Fit) -> Fit:
     friction = named_term("friction", block.motion.measured.dimensions)
     for terms, dropped in (((), [gamma, gamma + 1]), ((friction,), [gamma + 1])):
         values = (fit.origin + posterior.step)[dropped]
-        if _chi_square(posterior, dropped, values) < limit:
+        if chi_square(posterior, dropped, values) < limit:
             # Friction is self-propulsion with β = 0 and the other sign of γ.
             signs = np.where(np.arange(len(fit.origin)) == gamma, -1, 1)
             target = summary.target + summary.linear[:, dropped] @ fit.origin[dropped]

@@ -22,7 +22,7 @@ class Tracks:
         mass: The inertia of each point.
         strength: The factor on the force that each point exerts.
         seen: False for a point that fills a gap. It acts on others, but is no observation.
-        trusted: False for a point whose next step the tracker may have biased.
+        trusted: False for a point whose next step is not fitted, as when the tracker may have biased it.
         divisor: The N of the model's 1/N in each frame.
         box: The period along each axis, infinite where the axis is open.
         notes: What was assumed or set aside while reading.

@@ -109,6 +109,7 @@ def test_an_axis_that_never_changes_is_left_out():
             {"order": 2},
             "0.1 times as far",
         ),
+        (table(x=(X[0] + 0.1 * np.arange(99)[:, None, None]) % 4), {}, "periodic box with a side of about"),
         (CLEAN.head(4), {}, "too few frames"),
         (CLEAN.assign(id=range(20)), {}, "keeps its id"),
         (CLEAN.assign(t=range(20), id=range(20)), {}, "No frame holds two particles"),
