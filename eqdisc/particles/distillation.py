@@ -23,6 +23,8 @@ POINTS = 120
 REFITTED = 12
 # A formula this short and close, in nats, leaves too little to gain from another search.
 SHORT = 30.0
+# A weak posterior would end the search at a constant. The refit judges, so the search may be bolder.
+LEAST_EVIDENCE = 10.0
 
 
 def distil(law: Law, kernel: int, engines: Sequence[Engine], seed: int) -> Formula:
@@ -46,7 +48,7 @@ def search_target(judge: Judge) -> SearchTarget:
     r = np.sort([*np.geomspace(near, high, POINTS // 2), *np.linspace(low, high, POINTS // 2)])
     mean, sd = law.posterior.predict(kernel, r)[0], judge.posterior.predict(kernel, r)[1]
     return SearchTarget(
-        ("r",), r[:, None], mean, sd, evidence=max(float(judge.posterior.freedom[kernel]), 3.0)
+        ("r",), r[:, None], mean, sd, evidence=max(float(judge.posterior.freedom[kernel]), LEAST_EVIDENCE)
     )
 
 

@@ -192,7 +192,7 @@ class Formula:
     def __repr__(self) -> str:
         name = self.law.kernel_name(self.kernel)
         if not self.interacts:
-            return f"{name} = 0" + "  (no interaction: no evidence of one)" * (not self.law.acts(self.kernel))
+            return f"{name} = 0" + "  (no interaction found)" * (not self.law.acts(self.kernel))
         lines = [f"{name} = {self._text(self.forms[0])}"]
         if self.rivals:
             lines += ["The data cannot tell it from:", *(f"  {self._text(each)}" for each in self.rivals[:5])]

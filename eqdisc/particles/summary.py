@@ -39,7 +39,7 @@ def extent(law: Law) -> str:
 
 def verdict(law: Law, kernel: int) -> str:
     """Say how strong the evidence for a kernel is."""
-    finding = "clear evidence of interaction" if law.acts(kernel) else "no interaction: no evidence of one"
+    finding = "clear evidence of interaction" if law.acts(kernel) else "no interaction found"
     return f"{law.kernel_name(kernel)}: {finding} (log Bayes factor {max(law.support[kernel], 0):.3g})"
 
 

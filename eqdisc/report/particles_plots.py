@@ -67,7 +67,8 @@ def plot_trajectories(forecast: Forecast, ax: Axes | None = None, *, predicted: 
     """Draw the predicted paths, or else the observed ones, on axes that fit both. Dots mark their ends."""
     ax = axes(ax)
     both = [
-        _plane(forecast, positions)[:, :MAX_PATHS] for positions in (forecast.observed, forecast.predicted)
+        _plane(forecast, positions)[:, :: -(-positions.shape[1] // MAX_PATHS)]
+        for positions in (forecast.observed, forecast.predicted)
     ]
     paths, colour = both[predicted], GP_COLOUR if predicted else "black"
     ax.plot(

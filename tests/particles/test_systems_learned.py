@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import multivariate_normal
 
 from eqdisc.particles import InteractionGP, Wall, blocks, flocking, opinions
 from tests.particles.made import bump, pair_rate, snapshots, table
@@ -174,3 +175,16 @@ def test_one_particle_far_away_does_not_coarsen_the_kernel():
     x[3, 3] = 1e5
     noise = np.random.default_rng(1).normal(0, 0.003, x.shape)
     assert_bump(InteractionGP().fit(table(x=x, a=pairs_only(x, None) + noise)))
+
+
+def test_many_kernels_get_the_bayes_factor_of_a_refit_without_each():
+    tracks = snapshots(pairs_only, frames=6, noise=0.1)
+    law = InteractionGP().fit(tracks.assign(type=tracks["id"] % 2)).law_
+    posterior, summary = law.posterior, law.posterior.summary.marginal
+
+    def log_density(kernels):
+        roots = [summary.design @ posterior.factor[:, posterior.columns(kernel)] for kernel in kernels]
+        covariance = sum(root @ root.T for root in roots) + posterior.sigma**2 * np.eye(len(summary.target))
+        return multivariate_normal(cov=covariance).logpdf(summary.target)
+
+    assert law.support[1] == pytest.approx(log_density([0, 1, 2, 3]) - log_density([0, 2, 3]), abs=0.01)
