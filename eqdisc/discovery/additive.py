@@ -145,7 +145,8 @@ class Joiner:
     def equations(self, working: Working) -> list[Fitted]:
         """Return equations from the shortest to the best, given the likelihood about the GP's fit."""
         safe = cache(self.rows.is_safe)
-        if len(self.rows) > 2 * _GROWTH_ROWS and sum(map(len, self.formulas)) > _MANY_FORMULAS:
+        crowded = sum(map(len, self.formulas)) > _MANY_FORMULAS
+        if crowded and len(self.rows) > 2 * _GROWTH_ROWS:
             # So many formulas seldom hide a short law. A sample tells, at a fraction of the cost.
             some = self.rows.pick(_GROWTH_ROWS)
             sample = replace(self, rows=self.rows.thinned(_GROWTH_ROWS))
@@ -153,11 +154,11 @@ class Joiner:
             if self._follows_no_law(best, misfit, part):
                 return self._approximate(misfit.price)
         selected, best, misfit = self._first(working, safe)
-        if self._follows_no_law(best, misfit, working):
+        if not best.sound or (crowded and self._follows_no_law(best, misfit, working)):
             return self._approximate(misfit.price)
         found = [best]
         for turn in range(_ROUNDS):
-            again = self._again(best, misfit.price, safe, look=not turn and misfit.rows == 1)
+            again = self._again(best, misfit.price, safe, look=not turn and misfit.systematic < _MOSTLY_NOISE)
             if list(map(form, again.steps[-1])) == list(map(form, best.trees)):
                 selected = again
                 break
@@ -165,6 +166,10 @@ class Joiner:
             if not other.sound or other.cost(misfit.price) > best.cost(misfit.price) - 1:
                 break
             best, selected = other, again
+        # Only now is it clear whether what the first choice left was a term of the wrong form.
+        misfit = misfit if best is found[0] else dispersion(best.equation, self.rows)
+        if self._follows_no_law(best, misfit, working):
+            return self._approximate(misfit.price)
         found += [self._fit(trees, safe) for trees in selected.rivals]
         steps = selected.steps
         shorter = np.unique(np.linspace(0, len(steps) - 2, _FRONT).round().astype(int))
@@ -177,7 +182,7 @@ class Joiner:
         return selected, best, dispersion(best.equation, self.rows) if best.sound else Dispersion()
 
     def _follows_no_law(self, best: Fitted, misfit: Dispersion, working: Working) -> bool:
-        """Tell whether the first choice of terms ran out of room, leaves a pattern, or trails the GP."""
+        """Tell whether a choice of terms ran out of room, leaves a pattern, or trails the GP."""
         full = len(best.fit.curvature) >= self.max_constants - 1
         # On its own rows the GP gains by chance too, but less than a nat for each formula that it offers.
         offered = max(sum(map(len, self.formulas)), _MANY_FORMULAS)

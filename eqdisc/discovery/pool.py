@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import combinations
 
 import numpy as np
@@ -34,6 +34,8 @@ Choice = frozenset[int]
 _RIDGE = 1e-11
 # Terms of one form whose constants differ by less than this share are one term, given its derivatives.
 _TWINS = 0.02
+# The share by which a constant can change before its derivative stops describing the effect.
+_LINEAR_RANGE = 0.3
 # Products are formed among this many of a formula's terms.
 _FACTORS = 8
 
@@ -51,6 +53,10 @@ class Term:
     inputs: frozenset[str]
     length: float
     columns: range
+
+    @cached_property
+    def sizes(self) -> list[float]:
+        return np.abs(constants(self.tree)).tolist()
 
 
 def naming_cost(inputs: int, *trees: Expression) -> float:
@@ -182,10 +188,28 @@ class Pool:
     def loss(self, choice: Choice, rigid: Choice = frozenset()) -> float:
         """Return the least loss, in nats, with these terms. The constants inside `rigid` ones stay put."""
         if (choice, rigid) not in self._losses:
-            index = [c for i in choice for c in self.terms[i].columns[: 1 if i in rigid else None]] + [-1]
-            root, failed = lapack.dpotrf(self._gram.take(index, 0).take(index, 1))
-            self._losses[choice, rigid] = math.inf if failed else (root[-1, -1] * self._scales[-1]) ** 2 / 2
+            self._losses[choice, rigid] = self._solve(choice, rigid)
         return self._losses[choice, rigid]
+
+    def _solve(self, choice: Choice, rigid: Choice) -> float:
+        blocks = {i: self.terms[i].columns[: 1 if i in rigid else None] for i in choice}
+        index = [column for block in blocks.values() for column in block]
+        root, failed = lapack.dpotrf(self._gram.take([*index, -1], 0).take([*index, -1], 1))
+        if failed:
+            return math.inf
+        if len(index) > len(choice):
+            solved = lapack.dtrtrs(root[:-1, :-1], root[:-1, -1])[0] / self._scales[index]
+            weights = dict(zip(index, np.abs(solved).tolist(), strict=True))
+            # A derivative stands for a small change of a constant. A large one promises what no fit can keep.
+            far = {
+                i
+                for i, block in blocks.items()
+                for column, size in zip(block[1:], self.terms[i].sizes, strict=False)
+                if weights[column] > _LINEAR_RANGE * size * weights[block[0]]
+            }
+            if far:
+                return self.loss(choice, rigid | far)
+        return (root[-1, -1] * self._scales[-1]) ** 2 / 2
 
     def _measure(self, choice: Choice) -> tuple[float, int, frozenset[str]]:
         if choice not in self._measures:
