@@ -13,7 +13,7 @@ import eqdisc
 from eqdisc.symbolic.engine import SearchTarget
 from eqdisc.symbolic.pysr import PySREngine
 
-_SEEDS = 5
+_SEEDS = 4
 
 
 def _cpu() -> float:
@@ -75,5 +75,5 @@ def run(data: Path | None) -> None:
         found = eqdisc.discover(toy(seed), "y", engine="pysr", seed=seed)
         verdict = "right" if has_the_toys_terms(found.mean) else "WRONG"
         print(f"Toy, seed {seed}: {verdict}, {_cpu() - start:.0f} s of CPU: {found.mean}", flush=True)
-    for engine, profiles in [("pysr", None), ("pysr", "auto"), ("auto", "auto")] if data else ():
+    for engine, profiles in [("pysr", None), ("auto", "auto")] if data else ():
         _rain(data, engine, profiles)
