@@ -30,14 +30,14 @@ OPERON = """
 import json, sys, time, numpy as np
 from pyoperon.sklearn import SymbolicRegressor
 table, seconds = np.load(sys.argv[1]), float(sys.argv[2])
-def fit(limit):
-    start = time.process_time()
-    model = SymbolicRegressor(allowed_symbols="add,sub,mul,div,exp,log,sin,cos,tanh,square,constant,variable",
-        objectives=["r2", "length"], generations=10**6, max_evaluations=limit, optimizer_iterations=5,
-        n_threads=1, random_state=0).fit(np.asfortranarray(table[:, :-1]), table[:, -1].copy())
-    return model, time.process_time() - start
-# Its own time limit is on the clock, so the budget is set in evaluations from a short trial.
-model, spent = fit(int(20_000 * seconds / fit(20_000)[1]))
+model = SymbolicRegressor(allowed_symbols="add,sub,mul,div,exp,log,sin,cos,tanh,square,constant,variable",
+    objectives=["r2", "length"], generations=5, max_evaluations=10**9, optimizer_iterations=5,
+    n_threads=1, random_state=0, warm_start=True)
+# Its own time limit is on the clock, so it goes on a few generations at a time until the CPU time is spent.
+start = time.process_time()
+while (spent := time.process_time() - start) < seconds:
+    model.random_state += 1
+    model.fit(np.asfortranarray(table[:, :-1]), table[:, -1].copy())
 names = [f"x{i}" for i in range(table.shape[1] - 1)]
 print(json.dumps([spent, [model.get_model_string(one["tree"], 9, names) for one in model.pareto_front_]]))
 """

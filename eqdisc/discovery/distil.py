@@ -9,7 +9,7 @@ from eqdisc.discovery.additive import Joiner, suggestions
 from eqdisc.discovery.components import Distilled, Searcher, distil_components, numeric_inputs, searchable
 from eqdisc.discovery.dispersion import Dispersion, dispersion
 from eqdisc.discovery.front import Fitted, constant_equation, pareto
-from eqdisc.discovery.noise import best_noise, is_replaceable
+from eqdisc.discovery.noise import best_noise, by_plainest_name, is_replaceable
 from eqdisc.discovery.pool import terms_of
 from eqdisc.discovery.restating import restatements
 from eqdisc.discovery.rows import Rows, Working
@@ -122,6 +122,7 @@ def distil(model: Any, rows: Rows, working: Working, search: Searcher, settings:
         and (noise := best_noise(summed, summed.centre, settings.any_family))
     ):
         equations.append(noise)
+    equations = list(map(by_plainest_name, equations)) if settings.any_family else equations
     with progress.step("Refitting"):
         (chosen, *equations), discount = choose(equations, settings.max_constants)
     return Distillation(distilled, pareto(equations, chosen, discount.price), chosen, discount)

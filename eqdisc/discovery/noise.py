@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from eqdisc.discovery.scales import centre_of, centre_place, from_centre, is_log
 from eqdisc.likelihoods.families import FAMILIES
 from eqdisc.likelihoods.likelihood import Likelihood
 from eqdisc.symbolic.evaluation import evaluate
-from eqdisc.symbolic.expression import Constant, Expression, call
+from eqdisc.symbolic.expression import Constant, Expression, call, variables
 
 # The families that can take over from one another once the centre is known, the plainest first.
 _CONTINUOUS = ("gaussian", "lognormal", "gamma", "heteroscedastic-gaussian", "student-t")
@@ -31,10 +32,17 @@ def is_replaceable(likelihood: Likelihood) -> bool:
     return not likelihood.atoms and not likelihood.density.discrete
 
 
+def by_plainest_name(model: Fitted) -> Fitted:
+    """Call a heteroscedastic Gaussian whose sd came out constant a Gaussian."""
+    if model.likelihood.name != "heteroscedastic-gaussian" or variables(model.trees[1]):
+        return model
+    return replace(model, likelihood=FAMILIES["gaussian"].rounded(model.likelihood.resolution))
+
+
 def _observed_and_fitted(
     likelihood: Likelihood, trees: Sequence[Expression], rows: Rows
 ) -> tuple[Array, Array]:
-    used, y = likelihood.factors[-1].observe(rows.y)
+    used, y = likelihood.factors[-1].observe(rows.outcomes(likelihood))
     centre = centre_of(likelihood, Equation(likelihood, tuple(trees)).latents)
     return y, np.broadcast_to(evaluate(centre, rows.columns), len(rows))[used]
 

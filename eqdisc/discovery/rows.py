@@ -17,6 +17,8 @@ from eqdisc.symbolic.refit import Objective, Quadratic
 
 # A chunk's temporary arrays fit in the processor's cache.
 _CHUNK = 16_384
+# Relative to the target: above the rounding error of a formula, and below any noise of a measurement.
+_DITHER = 1e-13
 # No density of a float is as high as e to this power. Only rounding, at absurd parameters, gives more.
 _IMPOSSIBLE = 750.0
 
@@ -61,12 +63,25 @@ class Rows:
             root._fitting[likelihood] = likelihood.for_fitting(root.y)
         return root._fitting[likelihood]
 
+    @cached_property
+    def _dithered(self) -> Array:
+        """The target with a trace of noise, which keeps the spread about an exact law above zero."""
+        size = np.minimum(_DITHER * self.root._typical, 1e-3 * np.minimum(np.abs(self.y), np.abs(1 - self.y)))
+        return self.y + size * np.sin(2.0 * np.arange(len(self)) ** 2)
+
+    @cached_property
+    def _typical(self) -> float:
+        return float(np.median(np.abs(self.y)) or np.abs(self.y).mean())
+
+    def outcomes(self, likelihood: Likelihood) -> Array:
+        return self.y if likelihood.density.discrete or likelihood.resolution else self._dithered
+
     def _loss(self, likelihood: Likelihood, latents: Array) -> float:
-        log_prob = likelihood.log_prob(self.y, latents)
+        log_prob = likelihood.log_prob(self.outcomes(likelihood), latents)
         return -float(log_prob.sum() if self.weights is None else log_prob @ self.weights)
 
     def _score(self, likelihood: Likelihood, latents: Array) -> tuple[Array, Array]:
-        gradient, information = self._to_fit(likelihood).score(self.y, latents)
+        gradient, information = self._to_fit(likelihood).score(self.outcomes(likelihood), latents)
         if self.weights is None:
             return gradient, information
         return gradient * self.weights, information * self.weights

@@ -53,6 +53,15 @@ def test_an_additive_equation_is_all_that_order_one_allows():
     assert set(inputs_of_terms(found.equation.mean)) == {"a", "b"}
 
 
+def test_an_exact_law_has_a_finite_density_on_new_rows():
+    def table(seed):
+        return inputs("a", -1, 1, 300, seed)[0].assign(y=lambda t: 3 * t.a + 1)
+
+    found = discover(table(0))
+    assert found.likelihood == "gaussian"
+    assert found.log_prob(table(1)).min() > 15
+
+
 def test_pure_noise_gives_a_constant():
     table, rng = inputs([f"x{i}" for i in range(100)], -1, 1, 600)
     assert discover(table.assign(y=rng.normal(size=600)), likelihood="gaussian").equation.inputs == ()
