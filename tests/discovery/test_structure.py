@@ -132,7 +132,7 @@ def test_a_loaded_result_draws_the_same_once_given_the_table(weak, tmp_path):
     table, found = weak
     found.save(tmp_path / "r.eqdisc")
     loaded = eqdisc.load(tmp_path / "r.eqdisc")
-    with pytest.raises(InputError, match="training table"):
+    with pytest.raises(InputError, match="holds no rows"):
         loaded.sample_equations(2)
     pd.testing.assert_frame_equal(loaded.sample_equations(2, table), found.sample_equations(2))
 
