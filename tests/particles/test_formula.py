@@ -116,12 +116,14 @@ def test_compiled_exports_equal_the_formula(fluid, tmp_path, language, compiler,
     assert found == pytest.approx(fluid.formulas_["φ(r)"]([*R, 3]), rel=1e-10)
 
 
-def test_a_saved_model_predicts_and_distils_as_before(fluid, tmp_path):
+def test_a_saved_model_predicts_and_refits_as_before(fluid, tmp_path):
     fluid.save(tmp_path / "a.eqdisc")
     loaded = eqdisc.load(tmp_path / "a.eqdisc")
     assert np.array(loaded.phi(R, True)) == pytest.approx(np.array(fluid.phi(R, True)), rel=1e-6)
     assert str(loaded) == str(fluid)
-    assert loaded.distil("builtin")(R) == pytest.approx(fluid.formulas_["φ(r)"](R))
+    assert loaded.formulas_["φ(r)"].refine(candidate=0)(R) == pytest.approx(
+        fluid.formulas_["φ(r)"](R), rel=1e-5
+    )
     with pytest.raises(InputError, match="holds no tracks"):
         loaded.held_out()
 

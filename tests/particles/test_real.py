@@ -19,7 +19,7 @@ def test_the_planets_example_finds_newtons_law_and_jupiters_mass():
 
 
 def test_a_lammps_dump_gives_lennard_jones(shared_data):
-    model = InteractionGP(dt=0.005, cutoff=2.5, normalise=False).fit(
+    model = InteractionGP(2, dt=0.005, cutoff=2.5, normalise=False).fit(
         shared_data / "particles/lj108_atomstyle.lammpstrj"
     )
     r = np.array([0.5, 1.0, 2.0])
@@ -32,4 +32,4 @@ def test_dilute_colloids_do_not_interact(shared_data):
 
 def test_zebrafish_interact(shared_data):
     wall = Wall(shared_data / "particles/zebrafish_15_wall.csv")
-    assert InteractionGP(force=["auto", wall]).fit(shared_data / "particles/zebrafish_15.csv.gz").interacts
+    assert InteractionGP(2, ["auto", wall]).fit(shared_data / "particles/zebrafish_15.csv.gz").interacts
