@@ -95,7 +95,7 @@ def log_gamma_tail(a: float, t: float, side: float) -> float:
 
 
 def gamma_quantile(u: float, mean: float, shape: float) -> float:
-    a = max(shape, 1e-10)
+    a = clip(shape, 1e-10, exp(23.0))
     if a > 1e6:
         root = 1.0 - 1.0 / (9.0 * a) + standard_normal(u) / (3.0 * sqrt(a))
         return mean * root * root * root
