@@ -9,14 +9,21 @@ UV := $(BIN)/uv
 # The folder of real data sets for the benchmarks, if there is one.
 DATA ?= $(wildcard ../shared/data)
 
-.PHONY: demo test lint docs bench lock pysr
+.PHONY: demo test test-pysr test-rest lint docs bench lock pysr
 
 demo: pysr
 	$(BIN)/eqdisc discover examples/climate/gfs_2011-01-15.nc --target precip \
 		--test examples/climate/gfs_2011-10-11.nc --out build/demo --force
 
-test: pysr
-	$(BIN)/pytest $(ARGS)
+# PySR's first start compiles for minutes on one core, so the other tests run beside it.
+test: .venv/installed
+	$(if $(ARGS),$(BIN)/pytest $(ARGS),$(MAKE) -j2 --output-sync=target test-pysr test-rest)
+
+test-pysr: pysr
+	$(BIN)/pytest -m pysr
+
+test-rest: .venv/installed
+	$(BIN)/pytest -m "not pysr"
 
 lint: .venv/installed
 	$(BIN)/ruff check .

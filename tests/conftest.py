@@ -4,6 +4,13 @@ from pathlib import Path
 import pytest
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "pysr_engine" in item.fixturenames:
+            item.add_marker("pysr")
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """The folder of real data sets, which are not part of the repository."""
