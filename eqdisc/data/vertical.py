@@ -155,7 +155,8 @@ class VerticalInput:
             f" {'−' if layer.factor < 0 else '+'} {abs(layer.factor):.3g} × {layer}"
             for layer in self.layers[1:]
         ]
-        return f"{self.profile.name}: {self.layers[0]}{''.join(rest)}"
+        first = "" if self.layers[0].factor == 1 else f"{self.layers[0].factor:.3g} × "
+        return f"{self.profile.name}: {first}{self.layers[0]}{''.join(rest)}"
 
     @classmethod
     def from_json(cls, state: dict[str, Any]) -> "VerticalInput":

@@ -156,7 +156,8 @@ def _presented(space: Space, chosen: VerticalInput, smooth: SmoothFit) -> Vertic
         scale = np.copysign(np.abs(mass).sum(), mass.sum())
     else:
         layers = tuple(sorted(layers, key=lambda layer: -abs(layer.factor)))
-        scale = layers[0].factor
+        # Two layers that add make one weighted mean. Of two that subtract, the stronger counts once.
+        scale = sum(layer.factor for layer in layers if layer.factor * layers[0].factor > 0)
     layers = tuple(replace(layer, factor=float(f"{layer.factor / scale:.4g}")) for layer in layers)
     weights = space.profile.weights(space.smooth)
     curves = weights / weights.sum(axis=0) / space.profile.thickness[:, None] / scale

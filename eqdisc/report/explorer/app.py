@@ -49,7 +49,7 @@ class Explorer(pn.viewable.Viewer):
         self._item.param.watch(lambda change: self._select(change.new), "value")
         self._candidate = pn.widgets.Select(label="Candidates", width=_WIDTH - 130)
         self._form = pn.widgets.TextInput(
-            label="Your own form", placeholder="a*log(x + b)", width=_WIDTH - 130
+            label="Your own form", placeholder="Such as k*log(NAME + b)", width=_WIDTH - 130
         )
         self._constant = pn.widgets.Select(label="Constant", width=130)
         self._value = pn.widgets.TextInput(label="Value", width=_WIDTH - 280)
