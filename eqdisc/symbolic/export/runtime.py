@@ -94,8 +94,8 @@ def log_gamma_tail(a: float, t: float, side: float) -> float:
     return log_complement(tail)
 
 
-def gamma_quantile(u: float, mean: float, shape: float) -> float:
-    a = clip(shape, 1e-10, exp(23.0))
+def invert_gamma(u: float, mean: float, shape: float) -> float:
+    a = max(shape, 1e-10)
     if a > 1e6:
         root = 1.0 - 1.0 / (9.0 * a) + standard_normal(u) / (3.0 * sqrt(a))
         return mean * root * root * root
@@ -112,6 +112,11 @@ def gamma_quantile(u: float, mean: float, shape: float) -> float:
         step = min(side * (goal - tail) * bounded_exp(tail - a * t + exp(t) + lgamma(a)), 1.0)
         t = t + step
     return max(exp(t) * mean / a, 2.2250738585072014e-308)
+
+
+def gamma_quantile(u: float, mean: float, shape: float) -> float:
+    """The shape is capped where the likelihood caps it."""
+    return invert_gamma(u, mean, min(shape, exp(23.0)))
 
 
 def beta_fraction(a: float, b: float, x: float) -> float:
@@ -201,7 +206,7 @@ def bernoulli_quantile(u: float, p: float) -> float:
 def count_quantile(u: float, mean: float, dispersion: float) -> float:
     """The quantile of a count with variance mean + dispersion * mean^2, by bisection."""
     if mean > 1e7:
-        return floor(gamma_quantile(u, mean, 1.0 / (1.0 / mean + dispersion)) + 0.5)
+        return floor(invert_gamma(u, mean, 1.0 / (1.0 / mean + dispersion)) + 0.5)
     below = -1.0
     above = floor(min(mean + sqrt((mean + dispersion * mean * mean) * u / (1.0 - u)), 1e15)) + 1.0
     while above - below > 1.5:
