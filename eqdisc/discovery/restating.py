@@ -1,6 +1,6 @@
 """Other ways to write a parameter that has a log link: on its own scale, or for a gamma through its rate."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +10,7 @@ from eqdisc.discovery.bins import BINS, binned
 from eqdisc.discovery.components import Searcher
 from eqdisc.discovery.equation import tie
 from eqdisc.discovery.front import Fitted
+from eqdisc.discovery.noise import Trees
 from eqdisc.discovery.rows import Rows, Working
 from eqdisc.likelihoods.gamma import Gamma
 from eqdisc.symbolic.algebra import tidy
@@ -17,10 +18,11 @@ from eqdisc.symbolic.engine import SearchTarget
 from eqdisc.symbolic.evaluation import evaluate
 from eqdisc.symbolic.expression import Constant, Expression, Level, call, variables, walk
 from eqdisc.symbolic.length import rough_length
+from eqdisc.symbolic.polish import unsnap
 
 # A bin needs this much information for its mean on the log scale to be nearly normal.
 _MIN_INFORMATION = 5.0
-_TRIED = 2
+_TRIED = 3
 # In nats. The bins only approximate the rows, so a formula that loses by less on them is still tried.
 _BENEFIT_OF_DOUBT = 3.0
 
@@ -37,37 +39,46 @@ def _formulas(target: SearchTarget | None, search: Searcher, to_beat: float) -> 
     for candidate in search(target)[:_TRIED] if target else ():
         assert target
         gap = target.values - evaluate(candidate.expression, target.columns)
-        formula = tidy(Constant(float(np.average(gap, weights=target.sd**-2.0))) + candidate.expression)
+        formula = tidy(
+            Constant(float(np.average(gap, weights=target.sd**-2.0))) + unsnap(candidate.expression)
+        )
         if target.loss(candidate.misfit) + rough_length(formula) < to_beat + _BENEFIT_OF_DOUBT:
             yield formula
 
 
-def _own_scale(best: Fitted, place: int, working: Working, search: Searcher) -> Iterator[Expression]:
+def _own_scale(
+    best: Fitted, place: int, working: Working, search: Searcher, any_cost: bool = False
+) -> Iterator[Trees]:
     tree = best.trees[place]
     if len(inputs := variables(tree)) in BINS:
         target = _binned(best.rows, inputs, working.responses[place], working.weights[place])
         cost = target.loss(target.misfit(call("exp", tree))) + rough_length(tree) if target else 0.0
-        yield from (call("log", formula) for formula in _formulas(target, search, cost))
+        for formula in _formulas(target, search, np.inf if any_cost else cost):
+            yield (*best.trees[:place], call("log", formula), *best.trees[place + 1 :])
 
 
-def _through_rate(best: Fitted, place: int, working: Working, search: Searcher) -> Iterator[Expression]:
+def _through_rate(best: Fitted, place: int, working: Working, search: Searcher) -> Iterator[Trees]:
     """Yield mean = shape / rate, if the mean has all the inputs that the shape has."""
     of_mean, of_shape = variables(best.trees[place]), variables(best.trees[place + 1])
     if not of_shape or not set(of_shape) <= set(of_mean):
         return
     shape, weights = call("log", tie(best.likelihood.parameters[place + 1].name)), working.weights[place]
     log_rate = working.latents[place + 1] - working.responses[place]
-    yield shape - Constant(float(np.average(log_rate, weights=weights)))
-    for inputs in dict.fromkeys([tuple(name for name in of_mean if name not in of_shape), of_mean]):
-        if len(inputs) in BINS:
-            target = _binned(best.rows, inputs, log_rate, weights)
-            yield from (shape + call("log", 1 / rate) for rate in _formulas(target, search, np.inf))
+    means, others = [], tuple(name for name in of_mean if name not in of_shape)
+    if not others:
+        means.append(shape - Constant(float(np.average(log_rate, weights=weights))))
+    if len(inputs := others or of_mean) in BINS:
+        target = _binned(best.rows, inputs, log_rate, weights)
+        means += [shape + call("log", 1 / rate) for rate in _formulas(target, search, np.inf)]
+    # Once tied, the mean says much about the shape, so forms that lost on their own get another chance.
+    shapes = [best.trees, *_own_scale(best, place + 1, working, search, any_cost=True)]
+    yield from ((*trees[:place], mean, *trees[place + 1 :]) for trees in shapes for mean in means)
 
 
 def restatements(best: Fitted, search: Searcher) -> list[Fitted]:
     """Return the equations, each shorter than the last, that restating one parameter at a time gives."""
     likelihood, found = best.likelihood, []
-    jobs = [
+    jobs: list[tuple[Callable[..., Iterator[Trees]], int]] = [
         (_own_scale, i) for i, parameter in enumerate(likelihood.parameters) if parameter.link.name == "log"
     ]
     if isinstance(likelihood.density, Gamma):
@@ -81,10 +92,7 @@ def restatements(best: Fitted, search: Searcher) -> list[Fitted]:
         if not variables(tree) or not plain:
             continue
         working = working or best.rows.working_about(best.equation)
-        options = [
-            (*best.trees[:place], new, *best.trees[place + 1 :])
-            for new in restate(best, place, working, search)
-        ]
+        options = restate(best, place, working, search)
         fits = [one for trees in options if (one := Fitted.of(likelihood, trees, best.rows, 0.2)).sound]
         found += fits
         if (better := min([best, *fits], key=lambda one: one.cost())) is not best:
