@@ -30,12 +30,17 @@ _ROWS = 2000
 
 
 def _beyond(column: Array) -> Array:
-    """Spread a column about its middle. One that keeps its sign at most halves its distance from zero."""
+    """Spread a column about its middle. One that keeps its sign at most halves its distance from zero.
+
+    If its values come within one of their own steps of zero, as rounded ones do, they reach zero.
+    """
     low, high = column.min(), column.max()
     wider = column + 2 * _REACH * (column - (low + high) / 2)
-    return (
-        np.maximum(wider, column / 2) if low >= 0 else np.minimum(wider, column / 2) if high <= 0 else wider
-    )
+    if low < 0 < high:
+        return wider
+    sizes = np.unique(np.abs(column))[:2]
+    nearest = np.where(np.abs(column) > np.ptp(sizes) * (1 + 1e-9), column / 2, 0)
+    return np.maximum(wider, nearest) if low >= 0 else np.minimum(wider, nearest)
 
 
 def _is_straight(factor: Expression, columns: Columns) -> bool:

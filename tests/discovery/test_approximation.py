@@ -59,3 +59,11 @@ def test_data_with_no_short_law_gets_an_equation_within_the_limit_that_keeps_mos
     assert len(found.constants) <= 9
     assert found.held_out.kept > 0.85
     assert np.abs(found.predict(1.2 * table - 0.1)).max() < 2 * table.y.abs().max()
+
+
+def test_a_logarithm_is_not_tame_on_whole_numbers_that_come_within_a_step_of_zero():
+    def tame(lowest):
+        x = np.arange(lowest, 101.0)
+        return is_tame(call("log", Variable("x")), Rows(("x",), x[:, None], x))
+
+    assert tame(5) and not tame(1)
