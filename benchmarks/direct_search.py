@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 import eqdisc
-from benchmarks.wide_laws import NAMES, has_just_these_terms, holds_the_law, random_law
+from benchmarks.wide_laws import NAMES, NOISE, has_just_these_terms, holds_the_law, random_law
 from eqdisc.errors import InputError
 from eqdisc.symbolic.engine import SearchTarget, open_engines
 from eqdisc.symbolic.parsing import parse
@@ -60,10 +60,12 @@ def _read(text):
 
 
 def _pysr(engine, table, seconds):
-    target = SearchTarget(tuple(NAMES), table[NAMES].to_numpy(), table.y.to_numpy(), np.ones(len(table)))
+    target = SearchTarget(
+        tuple(NAMES), table[NAMES].to_numpy(), table.y.to_numpy(), np.full(len(table), NOISE)
+    )
     # The budget counts evaluations of a few hundred points, so on these rows it lasts longer than asked.
     start = time.perf_counter()
-    found = engine.search(replace(target, seconds=seconds, noisy=True))
+    found = engine.search(replace(target, seconds=seconds, noisy=True, evidence=len(table)))
     return time.perf_counter() - start, [one.expression for one in found]
 
 
