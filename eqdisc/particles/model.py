@@ -250,7 +250,9 @@ class InteractionGP:
 
     @classmethod
     def from_state(cls, state: saving.State) -> Self:
-        law = saving.law_from_state(state["law"])
+        # As in the fit: on nearly exact data, the rounding of another thread count shows in φ.
+        with threadpool_limits(1, "blas"):
+            law = saving.law_from_state(state["law"])
         model = cls(
             law.structure.order, box=law.box, cutoff=law.structure.cutoff, normalise=law.divisor or True
         )
