@@ -46,16 +46,16 @@ def _start_up() -> None:
     print(f"Start-up, to the end of a first search: {_cpu() - start:.0f} s of CPU")
 
 
-def _rain(folder: Path, engine: str, profiles: str | None) -> None:
+def _rain(folder: Path, engine: str) -> None:
     january, october = (folder / f"climate/gfs_rain_{day}.csv.gz" for day in ("20110115", "20111011"))
     start, clock = _cpu(), time.monotonic()
-    found = eqdisc.discover(january, "precip", exclude=["lat", "lon"], engine=engine, profiles=profiles)
+    found = eqdisc.discover(january, "precip", exclude=["lat", "lon"], engine=engine)
     times = f"{_cpu() - start:.0f} s of CPU, {time.monotonic() - clock:.0f} s by the clock"
     vertical = sum(
         one.fitted_numbers for name in found.equation.inputs if (one := found.schema[name].vertical)
     )
     print(
-        f"GFS rain, engine={engine}, profiles={profiles}: October NLL {-found.log_prob(october).mean():.4f}, "
+        f"GFS rain, engine={engine}: October NLL {-found.log_prob(october).mean():.4f}, "
         f"{len(found.constants)} constants and {vertical} in vertical weights",
         f"  {times}",
         *(f"  {name} = {text}" for name, text in found.texts.items()),
@@ -75,5 +75,5 @@ def run(data: Path | None) -> None:
         found = eqdisc.discover(toy(seed), "y", engine="pysr", seed=seed)
         verdict = "right" if has_the_toys_terms(found.mean) else "WRONG"
         print(f"Toy, seed {seed}: {verdict}, {_cpu() - start:.0f} s of CPU: {found.mean}", flush=True)
-    for engine, profiles in [("pysr", None), ("auto", "auto")] if data else ():
-        _rain(data, engine, profiles)
+    for engine in ("pysr", "auto") if data else ():
+        _rain(data, engine)
