@@ -46,7 +46,7 @@ def compare(
     order = rows.shuffled(rng)[:_MAX_ROWS]
     # Counts have probabilities, so their rivals are scored on the probability of the same whole number.
     counts = any(family.density.discrete for family in families)
-    ranks = np.array([candidates(rows.y)[family.name] for family in families])
+    ranks = candidates(rows.y)
     scores, alive = np.empty((len(families), 0)), np.ones(len(families), dtype=bool)
     gaps, errors = np.zeros((2, len(families)))
     with progress.step("Comparing likelihoods", total=len(families) * _FOLDS) as advance:
@@ -69,7 +69,9 @@ def compare(
             alive &= gaps <= _HOPELESS * tolerance
             if alive.sum() == 1 or scores.shape[1] >= _ENOUGH_SCORED:
                 break
-    chosen = min(np.flatnonzero(alive & (gaps <= tolerance)), key=lambda i: (ranks[i], gaps[i]))
+    chosen = min(
+        np.flatnonzero(alive & (gaps <= tolerance)), key=lambda i: (ranks[families[i].name], gaps[i])
+    )
     return [
         Standing(families[i].name, float(scores[best].mean() + gaps[i]), float(errors[i]), bool(i == chosen))
         for i in np.argsort(gaps, kind="stable")
