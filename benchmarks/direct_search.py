@@ -19,8 +19,8 @@ import numpy as np
 import eqdisc
 from benchmarks.wide_laws import NAMES, NOISE, has_just_these_terms, holds_the_law, random_law
 from eqdisc.errors import InputError
+from eqdisc.formulas.parsing import parse
 from eqdisc.symbolic.engine import SearchTarget, open_engines
-from eqdisc.symbolic.parsing import parse
 from eqdisc.symbolic.pysr import PySREngine
 
 SEEDS = range(100, 103)

@@ -10,8 +10,8 @@ import eqdisc
 from benchmarks.pysr import has_the_toys_terms, toy
 from benchmarks.rainfall import ROWS, rainfall
 from benchmarks.wide_laws import has_just_these_terms, holds_the_law
-from eqdisc.symbolic.evaluation import evaluate
-from eqdisc.symbolic.parsing import parse
+from eqdisc.formulas.evaluation import evaluate
+from eqdisc.formulas.parsing import parse
 
 RAINFALL = ("0.2 + 2.5*x0 - 1.5*x1^2 + 1.2*x0*x2", "0.5 + 1.2*x0 + 0.8*sin(3*x3) - 0.9*x0*x4", "0.7 + 0.6*x5")
 

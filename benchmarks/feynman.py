@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 import eqdisc
-from eqdisc.symbolic.evaluation import evaluate
-from eqdisc.symbolic.parsing import parse
+from eqdisc.formulas.evaluation import evaluate
+from eqdisc.formulas.parsing import parse
 
 ROWS = 10_000
 TOLERANCE = 1e-5

@@ -10,9 +10,8 @@ from scipy.special import ndtr
 
 import eqdisc
 from eqdisc.discovery.pool import terms_of
-from eqdisc.symbolic.algebra import tidy
-from eqdisc.symbolic.evaluation import evaluate
-from eqdisc.symbolic.expression import (
+from eqdisc.formulas.evaluation import evaluate
+from eqdisc.formulas.expression import (
     Constant,
     Expression,
     Variable,
@@ -22,6 +21,7 @@ from eqdisc.symbolic.expression import (
     operands,
     variables,
 )
+from eqdisc.symbolic.algebra import tidy
 from eqdisc.symbolic.polish import unsnap
 from eqdisc.symbolic.refit import least_squares, refit
 

@@ -20,11 +20,8 @@ from eqdisc.discovery.pool import Choice, Pool, products_of, split_terms, terms_
 from eqdisc.discovery.rows import Rows, Working
 from eqdisc.discovery.selection import path, rivals
 from eqdisc.discovery.tame import standard_shapes
-from eqdisc.likelihoods.likelihood import Likelihood
-from eqdisc.symbolic.algebra import form
-from eqdisc.symbolic.domain import allows
-from eqdisc.symbolic.evaluation import evaluate
-from eqdisc.symbolic.expression import (
+from eqdisc.formulas.evaluation import evaluate
+from eqdisc.formulas.expression import (
     Expression,
     Level,
     Variable,
@@ -35,6 +32,9 @@ from eqdisc.symbolic.expression import (
     variables,
     walk,
 )
+from eqdisc.likelihoods.likelihood import Likelihood
+from eqdisc.symbolic.algebra import form
+from eqdisc.symbolic.domain import allows
 from eqdisc.symbolic.polish import Check, unsnap
 
 # Interactions with a category of more levels would crowd out everything else.

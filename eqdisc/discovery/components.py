@@ -11,9 +11,9 @@ from eqdisc import progress
 from eqdisc.arrays import Array
 from eqdisc.data import Schema
 from eqdisc.discovery.rows import Rows, Working
+from eqdisc.formulas.evaluation import evaluate
+from eqdisc.formulas.expression import Expression
 from eqdisc.symbolic.engine import Candidate, SearchTarget
-from eqdisc.symbolic.evaluation import evaluate
-from eqdisc.symbolic.expression import Expression
 from eqdisc.symbolic.length import description_length
 
 Searcher = Callable[[SearchTarget], list[Candidate]]

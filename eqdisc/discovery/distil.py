@@ -16,7 +16,7 @@ from eqdisc.discovery.rows import Rows, Working
 from eqdisc.discovery.scales import centre_place
 from eqdisc.discovery.triples import strong_triples
 from eqdisc.discovery.whole import MAX_INPUTS, inputs_to_search, whole_equations
-from eqdisc.symbolic.expression import constants, variables
+from eqdisc.formulas.expression import constants, variables
 
 _FINALISTS = 4
 # In nats. Snapping can shorten an equation by about this much, and so change the order of near rivals.

@@ -19,9 +19,9 @@ from eqdisc.discovery.pool import terms_of
 from eqdisc.discovery.result import Discovery
 from eqdisc.discovery.rows import Rows
 from eqdisc.errors import InputError
+from eqdisc.formulas.expression import Constant, constants, map_leaves
 from eqdisc.symbolic.algebra import form, tidy
 from eqdisc.symbolic.engine import open_engines
-from eqdisc.symbolic.expression import Constant, constants, map_leaves
 from eqdisc.symbolic.polish import unsnap
 
 # A draw may need a few more constants than the mean did.

@@ -9,12 +9,9 @@ from typing import Any
 import numpy as np
 
 from eqdisc.arrays import Array
-from eqdisc.likelihoods import families
-from eqdisc.likelihoods.likelihood import Likelihood
-from eqdisc.symbolic import serialise
-from eqdisc.symbolic.domain import divisors
-from eqdisc.symbolic.evaluation import Columns, evaluate
-from eqdisc.symbolic.expression import (
+from eqdisc.formulas import serialise
+from eqdisc.formulas.evaluation import Columns, evaluate
+from eqdisc.formulas.expression import (
     Apply,
     Constant,
     Expression,
@@ -28,6 +25,9 @@ from eqdisc.symbolic.expression import (
     substitute,
     variables,
 )
+from eqdisc.likelihoods import families
+from eqdisc.likelihoods.likelihood import Likelihood
+from eqdisc.symbolic.domain import divisors
 
 log = logging.getLogger(__name__)
 

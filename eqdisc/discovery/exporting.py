@@ -7,8 +7,8 @@ from eqdisc.data.vertical import MIN_WEIGHT, SLAB_EDGE, Layer, VerticalInput
 from eqdisc.discovery.conclusion import Entry
 from eqdisc.discovery.equation import TREES
 from eqdisc.discovery.text import constant_digits, formulas
+from eqdisc.formulas.expression import Constant, Expression, Variable, call
 from eqdisc.symbolic.export.scheme import PRESSURE, Input, Integral, Scheme
-from eqdisc.symbolic.expression import Constant, Expression, Variable, call
 
 
 def scheme_of(entry: Entry, schema: Schema, target: str) -> Scheme:

@@ -20,9 +20,7 @@ from eqdisc.discovery.rows import Rows
 from eqdisc.discovery.scales import centre_place, is_logarithm, to_latent
 from eqdisc.discovery.validation import choose_split
 from eqdisc.errors import InputError
-from eqdisc.likelihoods import Likelihood, candidates, for_target
-from eqdisc.symbolic.engine import SearchTarget
-from eqdisc.symbolic.expression import (
+from eqdisc.formulas.expression import (
     Expression,
     call,
     constants,
@@ -31,7 +29,9 @@ from eqdisc.symbolic.expression import (
     variables,
     with_constants,
 )
-from eqdisc.symbolic.parsing import parse
+from eqdisc.formulas.parsing import parse
+from eqdisc.likelihoods import Likelihood, candidates, for_target
+from eqdisc.symbolic.engine import SearchTarget
 from eqdisc.symbolic.starts import solutions
 
 log = logging.getLogger(__name__)

@@ -12,10 +12,10 @@ from eqdisc.discovery.equation import Equation
 from eqdisc.discovery.pool import naming_cost, terms_of
 from eqdisc.discovery.rows import Rows
 from eqdisc.discovery.scales import as_powers, centre_of, is_logarithm
+from eqdisc.formulas.evaluation import positions
+from eqdisc.formulas.expression import Constant, Expression, complexity, constants, operands
 from eqdisc.likelihoods.likelihood import Likelihood
 from eqdisc.symbolic.algebra import form, split_coefficient, tidy
-from eqdisc.symbolic.evaluation import positions
-from eqdisc.symbolic.expression import Constant, Expression, complexity, constants, operands
 from eqdisc.symbolic.polish import TOLERANCE, Check, snap, unsnap
 from eqdisc.symbolic.refit import Fit, Quadratic, coefficients, refit
 

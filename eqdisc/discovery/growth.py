@@ -12,8 +12,8 @@ from eqdisc.discovery.front import Fitted
 from eqdisc.discovery.moves import Move, Offers, moves
 from eqdisc.discovery.pool import products_of, term_length, terms_of
 from eqdisc.discovery.tame import is_tame
+from eqdisc.formulas.expression import Expression, constants, variables
 from eqdisc.symbolic.algebra import form
-from eqdisc.symbolic.expression import Expression, constants, variables
 
 # What a number inside a derived input costs in nats, once, however many terms use that input.
 _NATS_PER_HIDDEN_NUMBER = 7.0

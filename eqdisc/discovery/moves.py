@@ -9,8 +9,8 @@ import numpy as np
 from eqdisc.arrays import Array
 from eqdisc.discovery.pool import term_length
 from eqdisc.discovery.rows import Rows
-from eqdisc.symbolic.evaluation import evaluate, jacobian
-from eqdisc.symbolic.expression import (
+from eqdisc.formulas.evaluation import evaluate, jacobian
+from eqdisc.formulas.expression import (
     Constant,
     Expression,
     add,

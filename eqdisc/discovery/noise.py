@@ -11,10 +11,10 @@ from eqdisc.discovery.equation import Equation, tie
 from eqdisc.discovery.front import Fitted
 from eqdisc.discovery.rows import Rows
 from eqdisc.discovery.scales import centre_of, centre_place, from_centre, is_logarithm
+from eqdisc.formulas.evaluation import evaluate
+from eqdisc.formulas.expression import Constant, Expression, call, variables
 from eqdisc.likelihoods.families import FAMILIES
 from eqdisc.likelihoods.likelihood import Likelihood
-from eqdisc.symbolic.evaluation import evaluate
-from eqdisc.symbolic.expression import Constant, Expression, call, variables
 
 # The families that can take over from one another once the centre is known, the plainest first.
 _CONTINUOUS = ("gaussian", "lognormal", "gamma", "heteroscedastic-gaussian", "student-t")

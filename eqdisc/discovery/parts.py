@@ -8,10 +8,8 @@ import numpy as np
 from eqdisc.discovery.equation import Equation
 from eqdisc.discovery.rows import Rows
 from eqdisc.errors import InputError
-from eqdisc.symbolic.algebra import split_coefficient
-from eqdisc.symbolic.engine import SearchTarget
-from eqdisc.symbolic.evaluation import evaluate
-from eqdisc.symbolic.expression import (
+from eqdisc.formulas.evaluation import evaluate
+from eqdisc.formulas.expression import (
     Apply,
     Constant,
     Expression,
@@ -24,6 +22,8 @@ from eqdisc.symbolic.expression import (
     slots,
     variables,
 )
+from eqdisc.symbolic.algebra import split_coefficient
+from eqdisc.symbolic.engine import SearchTarget
 from eqdisc.symbolic.starts import solutions
 
 _START_ROWS = 2000

@@ -24,9 +24,9 @@ from eqdisc.discovery.scores import compare
 from eqdisc.discovery.training import Training
 from eqdisc.discovery.validation import choose_split, leaks
 from eqdisc.errors import InputError
+from eqdisc.formulas.operators import choose_operators
 from eqdisc.likelihoods import for_target
 from eqdisc.symbolic.engine import Engine, open_engines, search
-from eqdisc.symbolic.operators import choose_operators
 
 log = logging.getLogger(__name__)
 

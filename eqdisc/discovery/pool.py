@@ -11,9 +11,8 @@ from scipy.linalg import lapack
 
 from eqdisc.arrays import Array
 from eqdisc.discovery.rows import Rows
-from eqdisc.symbolic.algebra import ONE, form, split_coefficient, tidy
-from eqdisc.symbolic.evaluation import jacobian
-from eqdisc.symbolic.expression import (
+from eqdisc.formulas.evaluation import jacobian
+from eqdisc.formulas.expression import (
     Constant,
     Expression,
     Variable,
@@ -25,6 +24,7 @@ from eqdisc.symbolic.expression import (
     variables,
     walk,
 )
+from eqdisc.symbolic.algebra import ONE, form, split_coefficient, tidy
 from eqdisc.symbolic.length import NATS_PER_SYMBOL, rough_length
 from eqdisc.symbolic.polish import Check, unsnap
 

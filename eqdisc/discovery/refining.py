@@ -20,8 +20,7 @@ from eqdisc.discovery.front import Fitted
 from eqdisc.discovery.result import Discovery
 from eqdisc.discovery.scales import centre_place
 from eqdisc.errors import InputError
-from eqdisc.symbolic.engine import Candidate, open_engines, ranked, search
-from eqdisc.symbolic.expression import (
+from eqdisc.formulas.expression import (
     Constant,
     Expression,
     Level,
@@ -32,7 +31,8 @@ from eqdisc.symbolic.expression import (
     variables,
     walk,
 )
-from eqdisc.symbolic.parsing import parse
+from eqdisc.formulas.parsing import parse
+from eqdisc.symbolic.engine import Candidate, open_engines, ranked, search
 
 Step = dict[str, Any]
 

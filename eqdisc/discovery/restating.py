@@ -12,11 +12,11 @@ from eqdisc.discovery.equation import tie
 from eqdisc.discovery.front import Fitted
 from eqdisc.discovery.noise import Trees
 from eqdisc.discovery.rows import Rows, Working
+from eqdisc.formulas.evaluation import evaluate
+from eqdisc.formulas.expression import Constant, Expression, Level, call, variables, walk
 from eqdisc.likelihoods.gamma import Gamma
 from eqdisc.symbolic.algebra import tidy
 from eqdisc.symbolic.engine import SearchTarget
-from eqdisc.symbolic.evaluation import evaluate
-from eqdisc.symbolic.expression import Constant, Expression, Level, call, variables, walk
 from eqdisc.symbolic.length import rough_length
 from eqdisc.symbolic.polish import unsnap
 

@@ -23,11 +23,11 @@ from eqdisc.discovery.scores import Scores, compare
 from eqdisc.discovery.text import texts
 from eqdisc.discovery.training import Training
 from eqdisc.errors import InputError
-from eqdisc.symbolic.evaluation import evaluate
+from eqdisc.formulas.evaluation import evaluate
+from eqdisc.formulas.expression import complexity, slots
+from eqdisc.formulas.operators import OPERATORS
+from eqdisc.formulas.printing import to_sympy
 from eqdisc.symbolic.export import export
-from eqdisc.symbolic.expression import complexity, slots
-from eqdisc.symbolic.operators import OPERATORS
-from eqdisc.symbolic.printing import to_sympy
 
 if TYPE_CHECKING:
     from eqdisc.gp import AdditiveGP

@@ -9,10 +9,10 @@ import numpy as np
 
 from eqdisc.arrays import Array
 from eqdisc.discovery.equation import Equation, name_constants, untie
+from eqdisc.formulas.evaluation import Columns, jacobian
+from eqdisc.formulas.expression import Expression, slots, variables
 from eqdisc.likelihoods.likelihood import Likelihood
 from eqdisc.symbolic.domain import is_safe_nearby, stretch
-from eqdisc.symbolic.evaluation import Columns, jacobian
-from eqdisc.symbolic.expression import Expression, slots, variables
 from eqdisc.symbolic.refit import Objective, Quadratic
 
 # A chunk's temporary arrays fit in the processor's cache.

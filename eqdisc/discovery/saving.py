@@ -8,8 +8,8 @@ from eqdisc.discovery.components import Distilled
 from eqdisc.discovery.conclusion import Entry, HeldOut
 from eqdisc.discovery.scores import Scores
 from eqdisc.discovery.training import Training
-from eqdisc.symbolic import serialise
-from eqdisc.symbolic.operators import choose_operators
+from eqdisc.formulas import serialise
+from eqdisc.formulas.operators import choose_operators
 
 if TYPE_CHECKING:
     from eqdisc.discovery.result import Discovery

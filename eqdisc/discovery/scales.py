@@ -6,11 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from eqdisc.discovery.equation import TREES, name_constants
-from eqdisc.likelihoods.density import Parameter
-from eqdisc.likelihoods.likelihood import Likelihood
-from eqdisc.likelihoods.links import ARRAYS
-from eqdisc.symbolic.algebra import split_logarithms, tidy
-from eqdisc.symbolic.expression import (
+from eqdisc.formulas.expression import (
     Apply,
     Constant,
     Expression,
@@ -20,6 +16,10 @@ from eqdisc.symbolic.expression import (
     multiply,
     variables,
 )
+from eqdisc.likelihoods.density import Parameter
+from eqdisc.likelihoods.likelihood import Likelihood
+from eqdisc.likelihoods.links import ARRAYS
+from eqdisc.symbolic.algebra import split_logarithms, tidy
 
 # An intercept beyond this would overflow as a factor.
 _MAX_EXPONENT = 300.0

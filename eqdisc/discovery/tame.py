@@ -6,8 +6,8 @@ import numpy as np
 
 from eqdisc.arrays import Array
 from eqdisc.discovery.rows import Rows
-from eqdisc.symbolic.evaluation import Columns, evaluate
-from eqdisc.symbolic.expression import (
+from eqdisc.formulas.evaluation import Columns, evaluate
+from eqdisc.formulas.expression import (
     Apply,
     Constant,
     Expression,

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from eqdisc.discovery.conclusion import Entry
 from eqdisc.discovery.equation import TREES, name_constants, tie
-from eqdisc.symbolic.expression import Constant, Expression, Variable, add, slots, substitute
-from eqdisc.symbolic.printing import to_text
+from eqdisc.formulas.expression import Constant, Expression, Variable, add, slots, substitute
+from eqdisc.formulas.printing import to_text
 
 _FEWEST_DIGITS, _MOST_DIGITS = 3, 12
 

@@ -17,11 +17,11 @@ from eqdisc.discovery.noise import best_noise, is_replaceable, with_centre
 from eqdisc.discovery.pool import terms_of
 from eqdisc.discovery.rows import Rows, Working
 from eqdisc.discovery.scales import centre_place, is_logarithm
+from eqdisc.formulas.expression import Expression, Level, constants, variables, walk
 from eqdisc.likelihoods.likelihood import Likelihood
 from eqdisc.likelihoods.links import ARRAYS
 from eqdisc.symbolic.builtin.residual import leaves_a_pattern
 from eqdisc.symbolic.engine import Candidate, SearchTarget
-from eqdisc.symbolic.expression import Expression, Level, constants, variables, walk
 from eqdisc.symbolic.length import rough_length
 
 MAX_INPUTS = 9

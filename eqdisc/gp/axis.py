@@ -71,6 +71,11 @@ class Axis:
         steps = (self._warped(x) - self.grid[0]) / (self.grid[1] - self.grid[0])
         return np.clip(steps, 1, len(self.grid) - 3)
 
+    def values(self, positions: Array) -> Array:
+        """Undo `positions`."""
+        warped = self.grid[0] + positions.astype(float) * (self.grid[1] - self.grid[0])
+        return warped if self.warp is None else self.warp.inverse(warped)
+
     def interpolation(self, positions: Array) -> sparse.csr_array:
         """Return the matrix that takes a table on the grid to its values at these positions."""
         left = positions.astype(np.int32)

@@ -93,6 +93,5 @@ class Component:
 
     def _locate(self, points: Array) -> Points:
         points = np.asarray(points, dtype=float).reshape(-1, len(self.axes))
-        return Points(
-            {a.column: a.positions(x) for a, x in zip(self.axes, points.T, strict=True)}, len(points)
-        )
+        columns = {axis.column: x for axis, x in zip(self.axes, points.T, strict=True)}
+        return Points.at(self.axes, columns, len(points))

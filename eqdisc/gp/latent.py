@@ -17,6 +17,15 @@ _NUGGET = 1e-8
 
 
 @dataclass(frozen=True, eq=False)
+class Design:
+    """A latent at some rows: f = baseline + featuresᵀv + noise of variance `remainder`, Kff − Qff."""
+
+    features: Array
+    remainder: Array | float
+    baseline: Array | float
+
+
+@dataclass(frozen=True, eq=False)
 class Latent:
     """f(x) = offset + φ(x)ᵀv + a remainder of variance Kff − Qff, with q(v) = N(mean, precision⁻¹).
 
@@ -54,15 +63,23 @@ class Latent:
         squares = (self.root**2).sum() + self.mean @ self.mean
         return float((squares - len(self.mean)) / 2 - np.log(np.diag(self.root)).sum())
 
-    def design(self, points: Points) -> tuple[Array, Array]:
-        """Return the features and Kff − Qff."""
-        matrix, remainder = design(self.terms, points)
-        return matrix, remainder + self.nugget
+    def admits(self, inputs: tuple[int, ...]) -> bool:
+        """Say whether the search may give it a term on these inputs. Priors can forbid some."""
+        return True
 
-    def moments(self, matrix: Array, remainder: Array) -> tuple[Array, Array]:
-        """Return the mean and variance of f under q, from its `design`."""
-        spread = linalg.blas.dtrmm(1.0, self.root, matrix.T, side=1, lower=1, trans_a=1)
-        return self.offset + self.mean @ matrix, np.einsum("nm,nm->n", spread, spread) + remainder
+    def baseline(self, points: Points) -> Array | float:
+        """Return f where all weights are zero. Priors can make it vary."""
+        return self.offset
+
+    def design(self, points: Points) -> Design:
+        matrix, remainder = design(self.terms, points)
+        return Design(matrix, remainder + self.nugget, self.baseline(points))
+
+    def moments(self, design: Design) -> tuple[Array, Array]:
+        """Return the mean and variance of f under q."""
+        spread = linalg.blas.dtrmm(1.0, self.root, design.features.T, side=1, lower=1, trans_a=1)
+        variance = np.einsum("nm,nm->n", spread, spread) + design.remainder
+        return design.baseline + self.mean @ design.features, variance
 
     def draws(self, count: int, rng: np.random.Generator) -> Array:
         """Return draws of the weights from q, shape (count, features)."""

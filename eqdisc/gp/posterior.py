@@ -22,8 +22,7 @@ def axes_of(terms: Iterable[Term]) -> list[Axis]:
 def batches(axes: Sequence[Axis], matrix: Array) -> Iterator[tuple[slice, Points]]:
     """Locate the rows of an encoded matrix on these axes, a chunk at a time."""
     for chunk in chunks(len(matrix)):
-        positions = {axis.column: axis.positions(matrix[chunk, axis.column]) for axis in axes}
-        yield chunk, Points(positions, chunk.stop - chunk.start)
+        yield chunk, Points.at(axes, matrix[chunk].T, chunk.stop - chunk.start)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +42,7 @@ class Posterior:
         mean, variance = np.empty((2, len(self.latents), len(matrix)))
         for chunk, points in batches(self.axes, matrix):
             for i, latent in enumerate(self.latents):
-                mean[i, chunk], variance[i, chunk] = latent.moments(*latent.design(points))
+                mean[i, chunk], variance[i, chunk] = latent.moments(latent.design(points))
         return mean, variance
 
     def predictive(self, matrix: Array) -> tuple[Array, Array]:

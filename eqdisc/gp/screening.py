@@ -48,7 +48,7 @@ def shortlist(problem: WorkingProblem, prior: InclusionPrior, max_order: int) ->
 
     def passing(lead: _Lead) -> bool:
         share = _LENIENCY * (novelty[lead.inputs[0]] if len(lead.inputs) == 1 else 1)
-        return lead.worth > share * prior.price(lead.inputs, present)
+        return lead.worth > share * prior.price(lead.inputs, present) and problem.latent.admits(lead.inputs)
 
     mains = sorted(_main_effects(problem, bins), key=lambda lead: -lead.worth)
     leads = list(filter(passing, mains))[:_MAX_MAIN_EFFECTS]

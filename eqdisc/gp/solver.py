@@ -7,13 +7,13 @@ import numpy as np
 from scipy import linalg
 
 from eqdisc.arrays import Array
-from eqdisc.gp.latent import Latent
+from eqdisc.gp.latent import Design, Latent
 from eqdisc.gp.matrices import cholesky, weighted_gram
 from eqdisc.gp.rows import Rows
 from eqdisc.likelihoods import Factor
 from eqdisc.likelihoods.quadrature import Quadrature, full_order
 
-Design = tuple[slice, list[tuple[Array, Array]]]
+Chunk = tuple[slice, list[Design]]
 
 # Features are kept between passes while they number no more than this (256 MB).
 _MAX_KEPT = 2**25
@@ -100,27 +100,25 @@ def solve(rows: Rows, factor: Factor, latents: Sequence[Latent], effort: Effort)
     return best
 
 
-def _designs(rows: Rows, latents: Sequence[Latent]) -> Iterator[Design]:
+def _designs(rows: Rows, latents: Sequence[Latent]) -> Iterator[Chunk]:
     for chunk, points in rows.batches():
         yield chunk, [latent.design(points) for latent in latents]
 
 
-def _pass(
-    rows: Rows, designs: Iterable[Design], factor: Factor, latents: Sequence[Latent], order: int
-) -> Fit:
+def _pass(rows: Rows, designs: Iterable[Chunk], factor: Factor, latents: Sequence[Latent], order: int) -> Fit:
     elbo = -sum(latent.divergence for latent in latents)
     f, slopes = np.empty((2, len(latents), len(rows)))
     gradients = [-latent.mean for latent in latents]
     targets = [np.eye(len(latent.mean)) for latent in latents]
     for chunk, design in designs:
-        moments = np.array([latent.moments(*own) for latent, own in zip(latents, design, strict=True)])
+        moments = np.array([latent.moments(own) for latent, own in zip(latents, design, strict=True)])
         expected, g, h = Quadrature(moments[:, 0], moments[:, 1], order).derivatives(factor, rows.y[chunk])
         weights = rows.weights[chunk]
         elbo += weights @ expected
         f[:, chunk], slopes[:, chunk] = moments[:, 0], weights * g
-        for i, (matrix, _) in enumerate(design):
-            gradients[i] += matrix @ slopes[i, chunk]
-            targets[i] += weighted_gram(matrix, weights * h[i])
+        for i, own in enumerate(design):
+            gradients[i] += own.features @ slopes[i, chunk]
+            targets[i] += weighted_gram(own.features, weights * h[i])
     return Fit(tuple(latents), elbo, f, slopes, gradients, targets)
 
 

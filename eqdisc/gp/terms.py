@@ -1,6 +1,6 @@
 """A term of the additive kernel, and its eigenfunctions at a batch of points."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -28,6 +28,20 @@ class Points:
         self.count = count
         self._interpolations = {} if known is None else known
         self._values: dict[tuple[Basis, int], Array] = {}
+        self._columns: Mapping[int, Array] | Array | None = None
+
+    @classmethod
+    def at(cls, axes: Iterable[Axis], columns: Mapping[int, Array] | Array, count: int) -> "Points":
+        """Locate rows that are given in the user's units, with the columns by their places."""
+        points = cls({axis.column: axis.positions(columns[axis.column]) for axis in axes}, count)
+        points._columns = columns
+        return points
+
+    def column(self, axis: Axis) -> Array:
+        """Return an input in the user's units. Positions alone give it to seven digits."""
+        if self._columns is None:
+            return axis.values(self.positions[axis.column])
+        return self._columns[axis.column]
 
     def features(self, basis: Basis, size: int) -> Array:
         """Return the first φₘ, and in a last row the variance that they leave, shape (size + 1, rows)."""

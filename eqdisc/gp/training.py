@@ -35,14 +35,23 @@ _MIN_SAMPLE, _GROWTH, _LATER_ROUNDS = 4000, 8, 3
 
 
 def train(
-    rows: Rows, likelihood: Likelihood, max_order: int, rng: np.random.Generator, effort: Effort = FINE
+    rows: Rows,
+    likelihood: Likelihood,
+    max_order: int,
+    rng: np.random.Generator,
+    effort: Effort = FINE,
+    start: Sequence[Latent] = (),
 ) -> Posterior:
-    """Fit a latent for each parameter. The likelihood's factors share nothing, so each is fitted alone."""
+    """Fit a latent for each parameter. The likelihood's factors share nothing, so each is fitted alone.
+
+    Args:
+        start: For each parameter, a latent with an intercept alone. By default, plain ones.
+    """
     latents: list[Latent] = []
     for factor in likelihood.for_fitting(rows.y).factors:
         own = observed(rows, factor)
         with progress.step(f"Fitting the GP for {', '.join(p.name for p in factor.density.parameters)}"):
-            found: Sequence[Latent] = constant_latents(own, factor)
+            found = start[factor.latents] or constant_latents(own, factor)
             for sample in _samples(own, rng):
                 fit = _search(
                     sample, factor, found, max_order, effort.rounds, effort if sample is own else ROUGH

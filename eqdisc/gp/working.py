@@ -31,7 +31,7 @@ class WorkingProblem:
     """log p(y | f + δ) ≈ Σ slope · δ − information · δ² / 2, for one latent with the others held still.
 
     Attributes:
-        f: The latent's mean in each row, less its offset.
+        f: The latent's mean in each row, less its baseline.
         dispersion: How much more sums of slopes scatter than the likelihood expects; at least one.
             Evidence is divided by it, so that outliers or shared errors are not taken for structure.
     """
@@ -70,7 +70,8 @@ def working_problems(rows: Rows, density: Density, fit: Fit) -> list[WorkingProb
         information = rows.weights * fisher
         scatter = max(1.0, (slope**2 / rows.weights).sum() / information.sum())
         dispersion = scatter * _redundancy(rows, slope / np.sqrt(rows.weights * information + 1e-300))
-        problems.append(WorkingProblem(rows, latent, f - latent.offset, slope, information, dispersion))
+        varying = f - latent.baseline(rows.points())
+        problems.append(WorkingProblem(rows, latent, varying, slope, information, dispersion))
     return problems
 
 

@@ -6,16 +6,16 @@ from dataclasses import replace
 import numpy as np
 
 from eqdisc import progress
+from eqdisc.formulas.evaluation import evaluate
+from eqdisc.formulas.expression import Apply, Constant, Expression, Number, Variable, add, is_call, walk
+from eqdisc.formulas.operators import FUNCTIONS
+from eqdisc.formulas.printing import to_sympy
 from eqdisc.particles.formula import Formula
 from eqdisc.particles.judging import Judge, Refitted
 from eqdisc.particles.law import Law
 from eqdisc.symbolic.algebra import gather, tidy
 from eqdisc.symbolic.engine import Candidate, Engine, SearchTarget, search
-from eqdisc.symbolic.evaluation import evaluate
-from eqdisc.symbolic.expression import Apply, Constant, Expression, Number, Variable, add, is_call, walk
-from eqdisc.symbolic.operators import FUNCTIONS
 from eqdisc.symbolic.polish import prune, snap
-from eqdisc.symbolic.printing import to_sympy
 from eqdisc.symbolic.refit import refit
 
 POINTS = 120

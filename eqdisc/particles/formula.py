@@ -14,14 +14,14 @@ from numpy.typing import ArrayLike
 from eqdisc import storage
 from eqdisc.arrays import Array
 from eqdisc.errors import InputError
+from eqdisc.formulas.evaluation import evaluate
+from eqdisc.formulas.expression import Constant, Expression, Number, complexity, constants, slots
+from eqdisc.formulas.printing import to_sympy, to_text
 from eqdisc.particles.design import DISTANCE
 from eqdisc.particles.dynamics import checked_start
 from eqdisc.particles.law import Law
 from eqdisc.particles.potential import lammps_table, symbolic_potential
-from eqdisc.symbolic.evaluation import evaluate
 from eqdisc.symbolic.export.typeset import MATHML, Typesetter
-from eqdisc.symbolic.expression import Constant, Expression, Number, complexity, constants, slots
-from eqdisc.symbolic.printing import to_sympy, to_text
 
 # The data cannot tell a form from the best one if it fits within this many nats, a likelihood ratio of 20.
 AS_GOOD = 3.0

@@ -10,14 +10,14 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from eqdisc.arrays import Array
+from eqdisc.formulas.evaluation import evaluate, jacobian
+from eqdisc.formulas.expression import Expression
 from eqdisc.particles.formula import Form, Formula
 from eqdisc.particles.law import Law
 from eqdisc.particles.posterior import Posterior, condition
 from eqdisc.particles.significance import allowance
 from eqdisc.symbolic.algebra import form
 from eqdisc.symbolic.domain import is_safe
-from eqdisc.symbolic.evaluation import evaluate, jacobian
-from eqdisc.symbolic.expression import Expression
 from eqdisc.symbolic.refit import Fit, Quadratic, refit
 
 # The likelihood is flattened until the method's own errors are worth this χ², about one term of a formula.

@@ -10,12 +10,12 @@ import numpy as np
 
 from eqdisc.data.names import listed
 from eqdisc.errors import InputError
+from eqdisc.formulas.expression import Constant, Number, replace_constants, slots
+from eqdisc.formulas.parsing import parse
 from eqdisc.particles.distillation import search_force, search_kernel, search_target
 from eqdisc.particles.formula import Formula
 from eqdisc.particles.judging import Judge, Refitted
 from eqdisc.symbolic.engine import open_engines
-from eqdisc.symbolic.expression import Constant, Number, replace_constants, slots
-from eqdisc.symbolic.parsing import parse
 from eqdisc.symbolic.starts import solutions
 
 MAX_SECONDS = 3600

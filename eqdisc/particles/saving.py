@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from eqdisc.formulas.serialise import from_json, to_json
 from eqdisc.particles.design import Structure
 from eqdisc.particles.distances import Distances
 from eqdisc.particles.forces import Force, Term, Wall, build_force
@@ -13,7 +14,6 @@ from eqdisc.particles.law import Law, Roster
 from eqdisc.particles.posterior import Summary, condition
 from eqdisc.particles.prior import Prior
 from eqdisc.particles.splines import Grid
-from eqdisc.symbolic.serialise import from_json, to_json
 
 State = dict[str, Any]
 _PLAIN = ("origin", "noise", "dimensions", "box", "divisor", "mean_divisor", "differenced")

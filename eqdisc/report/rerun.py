@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 from markupsafe import Markup
 
+from eqdisc.formulas.operators import OPERATORS
 from eqdisc.report import page
-from eqdisc.symbolic.operators import OPERATORS
 
 if TYPE_CHECKING:
     from eqdisc.discovery import Discovery

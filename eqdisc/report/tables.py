@@ -9,12 +9,12 @@ import pandas as pd
 from markupsafe import Markup
 
 from eqdisc.discovery.text import constant_digits, formulas, significant_digits
+from eqdisc.formulas.expression import Expression
 from eqdisc.report import page
 from eqdisc.report.calibration import plot_bias, plot_front, plot_pit, plot_reliability
 from eqdisc.report.components import latent_name, plot_component, plot_sobol
 from eqdisc.report.profiles import plot_weights
 from eqdisc.report.rerun import rerun
-from eqdisc.symbolic.expression import Expression
 
 if TYPE_CHECKING:
     from eqdisc.discovery import Discovery

@@ -15,7 +15,8 @@ from eqdisc.arrays import Array
 from eqdisc.errors import InputError
 from eqdisc.storage.atomic import replacing
 
-VERSION = 1
+# Format 2 adds keys to format 1, and its readers take a missing key for a result without that feature.
+VERSION = 2
 # A fit with thousands of features and several latents takes a few hundred megabytes.
 MAX_UNPACKED_BYTES = 2**30
 # Parsed JSON takes many times its size in memory; bulk numbers belong in arrays.

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from eqdisc.symbolic.evaluation import evaluate
-from eqdisc.symbolic.expression import (
+from eqdisc.formulas.evaluation import evaluate
+from eqdisc.formulas.expression import (
     Apply,
     Constant,
     Expression,
@@ -24,7 +24,7 @@ from eqdisc.symbolic.expression import (
     operands,
     power,
 )
-from eqdisc.symbolic.printing import split_sign
+from eqdisc.formulas.printing import split_sign
 
 Scalar = Number | Constant
 # The place of a node: which argument to take at each level.

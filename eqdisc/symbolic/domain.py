@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from eqdisc.arrays import Array
-from eqdisc.symbolic.evaluation import Columns, evaluate
-from eqdisc.symbolic.expression import Apply, Expression, Number, is_call, variables, walk
-from eqdisc.symbolic.operators import OPERATORS
+from eqdisc.formulas.evaluation import Columns, evaluate
+from eqdisc.formulas.expression import Apply, Expression, Number, is_call, variables, walk
+from eqdisc.formulas.operators import OPERATORS
 
 # New rows often lie a little outside the old ones. This is a share of each input's range.
 MARGIN = 0.03

@@ -13,12 +13,12 @@ import numpy as np
 
 from eqdisc.arrays import Array
 from eqdisc.errors import EngineError, InputError
+from eqdisc.formulas.evaluation import Columns, evaluate
+from eqdisc.formulas.expression import Expression
+from eqdisc.formulas.operators import OPERATORS
 from eqdisc.symbolic.algebra import tidy
 from eqdisc.symbolic.domain import is_safe_nearby, stretch
-from eqdisc.symbolic.evaluation import Columns, evaluate
-from eqdisc.symbolic.expression import Expression
 from eqdisc.symbolic.length import description_length
-from eqdisc.symbolic.operators import OPERATORS
 from eqdisc.symbolic.polish import TOLERANCE, snap
 from eqdisc.symbolic.refit import Quadratic, least_squares, refit
 

@@ -3,7 +3,7 @@
 import math
 from fractions import Fraction
 
-from eqdisc.symbolic.expression import Apply, Expression, Number, complexity, slots
+from eqdisc.formulas.expression import Apply, Expression, Number, complexity, slots
 
 # A symbol is one choice among a few likely ones.
 NATS_PER_SYMBOL = 1.0

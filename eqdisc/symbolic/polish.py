@@ -8,9 +8,8 @@ from functools import cache
 import numpy as np
 
 from eqdisc.arrays import Array
-from eqdisc.symbolic.algebra import places, replace_at, tidy
-from eqdisc.symbolic.evaluation import positions
-from eqdisc.symbolic.expression import (
+from eqdisc.formulas.evaluation import positions
+from eqdisc.formulas.expression import (
     Apply,
     Constant,
     Expression,
@@ -23,6 +22,7 @@ from eqdisc.symbolic.expression import (
     slots,
     variables,
 )
+from eqdisc.symbolic.algebra import places, replace_at, tidy
 from eqdisc.symbolic.length import (
     COINCIDENCE_NATS,
     NATS_PER_CONSTANT,

@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from eqdisc.arrays import Array
-from eqdisc.symbolic.evaluation import Columns, jacobian, positions
-from eqdisc.symbolic.expression import (
+from eqdisc.formulas.evaluation import Columns, jacobian, positions
+from eqdisc.formulas.expression import (
     Apply,
     Constant,
     Expression,

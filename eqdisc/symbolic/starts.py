@@ -10,11 +10,8 @@ from dataclasses import replace
 import numpy as np
 
 from eqdisc.arrays import Array
-from eqdisc.symbolic.algebra import form
-from eqdisc.symbolic.domain import is_safe
-from eqdisc.symbolic.engine import SearchTarget
-from eqdisc.symbolic.evaluation import evaluate
-from eqdisc.symbolic.expression import (
+from eqdisc.formulas.evaluation import evaluate
+from eqdisc.formulas.expression import (
     Expression,
     Variable,
     constants,
@@ -23,6 +20,9 @@ from eqdisc.symbolic.expression import (
     slots,
     with_constants,
 )
+from eqdisc.symbolic.algebra import form
+from eqdisc.symbolic.domain import is_safe
+from eqdisc.symbolic.engine import SearchTarget
 from eqdisc.symbolic.refit import Fit, refit
 
 _ROWS = 200

@@ -7,8 +7,8 @@ from eqdisc.discovery.dispersion import dispersion
 from eqdisc.discovery.equation import Equation
 from eqdisc.discovery.rows import Rows
 from eqdisc.discovery.tame import is_tame
+from eqdisc.formulas.expression import Constant, Variable, call
 from eqdisc.likelihoods.families import FAMILIES
-from eqdisc.symbolic.expression import Constant, Variable, call
 
 x = Variable("x")
 

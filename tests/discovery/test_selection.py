@@ -7,8 +7,8 @@ from eqdisc.discovery.moves import Offers, moves
 from eqdisc.discovery.pool import Pool
 from eqdisc.discovery.rows import Rows
 from eqdisc.discovery.selection import path
-from eqdisc.symbolic.evaluation import evaluate
-from eqdisc.symbolic.expression import Constant, Variable, add
+from eqdisc.formulas.evaluation import evaluate
+from eqdisc.formulas.expression import Constant, Variable, add
 
 a, b, c = map(Variable, "abc")
 TERMS = [a, a**2, a**3, b, b**2, c, c**2, a * b]

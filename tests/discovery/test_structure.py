@@ -5,7 +5,7 @@ import pytest
 import eqdisc
 from eqdisc.discovery.pool import terms_of
 from eqdisc.errors import InputError
-from eqdisc.symbolic.expression import variables
+from eqdisc.formulas.expression import variables
 
 
 def inputs(names, low, high, rows, seed=0):

@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from eqdisc.formulas.evaluation import evaluate
+from eqdisc.formulas.expression import Constant, Number, Variable, call, constants
 from eqdisc.symbolic.algebra import gather, tidy
-from eqdisc.symbolic.evaluation import evaluate
-from eqdisc.symbolic.expression import Constant, Number, Variable, call, constants
 from eqdisc.symbolic.polish import prune, snap, unsnap
 from eqdisc.symbolic.refit import least_squares, refit
 

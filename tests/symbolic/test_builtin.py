@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
+from eqdisc.formulas.evaluation import evaluate
+from eqdisc.formulas.expression import Apply, constants, walk
+from eqdisc.formulas.operators import choose_operators
 from eqdisc.symbolic.builtin.search import BuiltinEngine
 from eqdisc.symbolic.engine import SearchTarget
-from eqdisc.symbolic.evaluation import evaluate
-from eqdisc.symbolic.expression import Apply, constants, walk
-from eqdisc.symbolic.operators import choose_operators
 
 X = np.linspace(-1, 1, 48)
 R = np.linspace(0.3, 2.5, 80)

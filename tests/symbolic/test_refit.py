@@ -1,7 +1,7 @@
 import numpy as np
 from scipy.optimize import curve_fit
 
-from eqdisc.symbolic.expression import Constant, Variable, call, constants
+from eqdisc.formulas.expression import Constant, Variable, call, constants
 from eqdisc.symbolic.refit import least_squares, refit
 
 

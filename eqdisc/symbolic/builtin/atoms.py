@@ -10,10 +10,10 @@ import numpy as np
 from scipy import sparse
 
 from eqdisc.arrays import Array
+from eqdisc.formulas.evaluation import evaluate
+from eqdisc.formulas.expression import Expression, Variable, multiply
 from eqdisc.symbolic.builtin.shapes import shapes
 from eqdisc.symbolic.engine import SearchTarget
-from eqdisc.symbolic.evaluation import evaluate
-from eqdisc.symbolic.expression import Expression, Variable, multiply
 from eqdisc.symbolic.length import NATS_PER_SYMBOL, description_length
 
 _MAX_MONOMIALS = 1200

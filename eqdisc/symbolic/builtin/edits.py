@@ -11,6 +11,20 @@ from functools import cached_property
 import numpy as np
 
 from eqdisc.arrays import Array
+from eqdisc.formulas.evaluation import evaluate, jacobian
+from eqdisc.formulas.expression import (
+    Apply,
+    Constant,
+    Expression,
+    Number,
+    Variable,
+    add,
+    is_call,
+    multiply,
+    occurrences,
+    operands,
+    variables,
+)
 from eqdisc.symbolic.algebra import (
     ONE,
     Path,
@@ -32,20 +46,6 @@ from eqdisc.symbolic.builtin.atoms import (
 )
 from eqdisc.symbolic.builtin.inner import InnerVariables
 from eqdisc.symbolic.engine import SearchTarget
-from eqdisc.symbolic.evaluation import evaluate, jacobian
-from eqdisc.symbolic.expression import (
-    Apply,
-    Constant,
-    Expression,
-    Number,
-    Variable,
-    add,
-    is_call,
-    multiply,
-    occurrences,
-    operands,
-    variables,
-)
 from eqdisc.symbolic.length import rough_length
 from eqdisc.symbolic.polish import without_a_term
 

@@ -3,6 +3,8 @@
 import numpy as np
 
 from eqdisc.arrays import Array
+from eqdisc.formulas.evaluation import evaluate
+from eqdisc.formulas.expression import Expression
 from eqdisc.symbolic.builtin.atoms import (
     Regression,
     comparable_pairs,
@@ -12,8 +14,6 @@ from eqdisc.symbolic.builtin.atoms import (
     monomial_values,
 )
 from eqdisc.symbolic.engine import SearchTarget
-from eqdisc.symbolic.evaluation import evaluate
-from eqdisc.symbolic.expression import Expression
 
 _MAX_MONOMIALS = 800
 # Cosines of the variable's rank: enough for a few waves, and blind to its scale and skew.

@@ -6,10 +6,10 @@ import numpy as np
 from scipy.special import chdtrc
 
 from eqdisc.arrays import Array
+from eqdisc.formulas.evaluation import jacobian
+from eqdisc.formulas.expression import Expression
 from eqdisc.symbolic.builtin.atoms import orthonormal
 from eqdisc.symbolic.engine import SearchTarget
-from eqdisc.symbolic.evaluation import jacobian
-from eqdisc.symbolic.expression import Expression
 
 _HARMONICS = 5
 # The chance that pure noise passes for a pattern.

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from eqdisc.formulas.evaluation import jacobian
+from eqdisc.formulas.expression import Apply, Constant, Expression, Number, Variable, multiply, variables
 from eqdisc.symbolic.algebra import form, tidy
 from eqdisc.symbolic.builtin import seeds
 from eqdisc.symbolic.builtin.edits import Editor
 from eqdisc.symbolic.builtin.residual import leaves_a_pattern
 from eqdisc.symbolic.domain import allows, is_safe_nearby, stretch
 from eqdisc.symbolic.engine import Candidate, Engine, SearchTarget, ranked
-from eqdisc.symbolic.evaluation import jacobian
-from eqdisc.symbolic.expression import Apply, Constant, Expression, Number, Variable, multiply, variables
 from eqdisc.symbolic.length import rough_length
 from eqdisc.symbolic.polish import TOLERANCE, snap
 from eqdisc.symbolic.refit import Fit, newton_step, refit

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from eqdisc.formulas.evaluation import evaluate
+from eqdisc.formulas.expression import Constant, Expression, Variable, add, multiply, operands, variables
 from eqdisc.symbolic.algebra import ONE, split_power
 from eqdisc.symbolic.builtin.atoms import Atoms, Regression, best_of_families, monomial_atoms, orthonormal
 from eqdisc.symbolic.builtin.edits import Editor
 from eqdisc.symbolic.builtin.residual import waves
-from eqdisc.symbolic.evaluation import evaluate
-from eqdisc.symbolic.expression import Constant, Expression, Variable, add, multiply, operands, variables
 
 _MAX_TERMS = 5
 # The share of the misfit that a nat of length is worth in matching pursuit.

@@ -7,9 +7,9 @@ from functools import cache, cached_property
 import numpy as np
 
 from eqdisc.arrays import Array
+from eqdisc.formulas.evaluation import evaluate
+from eqdisc.formulas.expression import Constant, Expression, Variable, call, substitute
 from eqdisc.symbolic.domain import allows
-from eqdisc.symbolic.evaluation import evaluate
-from eqdisc.symbolic.expression import Constant, Expression, Variable, call, substitute
 from eqdisc.symbolic.length import rough_length
 
 u, a, b = Variable("u"), Variable("a"), Variable("b")

@@ -7,8 +7,8 @@ from functools import cache
 from importlib.resources import files
 from itertools import chain
 
+from eqdisc.formulas.evaluation import evaluate
 from eqdisc.symbolic.domain import divisors
-from eqdisc.symbolic.evaluation import evaluate
 from eqdisc.symbolic.export.identifiers import Identifiers, remark
 from eqdisc.symbolic.export.integrals import integral_source
 from eqdisc.symbolic.export.scheme import Input, Scheme

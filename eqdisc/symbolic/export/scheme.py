@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from eqdisc.formulas.expression import Expression, Variable
 from eqdisc.symbolic.export.typeset import Digits
-from eqdisc.symbolic.expression import Expression, Variable
 
 PRESSURE = Variable("p")
 

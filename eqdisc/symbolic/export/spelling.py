@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from eqdisc.symbolic.expression import Apply, Constant, Expression, Level, Number, Variable, operands
-from eqdisc.symbolic.printing import split_sign
+from eqdisc.formulas.expression import Apply, Constant, Expression, Level, Number, Variable, operands
+from eqdisc.formulas.printing import split_sign
 
 
 def spell(expression: Expression, names: Mapping[str, str], bounded: bool = False) -> str:

@@ -6,8 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 
-from eqdisc.progress import printable
-from eqdisc.symbolic.expression import (
+from eqdisc.formulas.expression import (
     Apply,
     Constant,
     Expression,
@@ -16,7 +15,8 @@ from eqdisc.symbolic.expression import (
     Variable,
     operands,
 )
-from eqdisc.symbolic.printing import split_quotient, split_sign, to_text
+from eqdisc.formulas.printing import split_quotient, split_sign, to_text
+from eqdisc.progress import printable
 
 Digits = Callable[[Constant], int]
 _TEX_ESCAPES = {

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from eqdisc.formulas.evaluation import evaluate
+from eqdisc.formulas.expression import Constant, Expression, add, is_call, operands, variables
+from eqdisc.formulas.printing import split_sign
 from eqdisc.symbolic.algebra import tidy
 from eqdisc.symbolic.engine import SearchTarget
-from eqdisc.symbolic.evaluation import evaluate
-from eqdisc.symbolic.expression import Constant, Expression, add, is_call, operands, variables
-from eqdisc.symbolic.printing import split_sign
 
 # A term that the free directions explain to within this share is idle, as in the objective.
 _OWN_SHARE = 1e-3

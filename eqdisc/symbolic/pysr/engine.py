@@ -10,11 +10,11 @@ import numpy as np
 
 from eqdisc import progress
 from eqdisc.errors import EngineError
+from eqdisc.formulas.evaluation import evaluate
+from eqdisc.formulas.expression import Constant, Expression, Variable
+from eqdisc.formulas.operators import OPERATORS
 from eqdisc.symbolic.algebra import form
 from eqdisc.symbolic.engine import Candidate, Engine, SearchTarget, ranked
-from eqdisc.symbolic.evaluation import evaluate
-from eqdisc.symbolic.expression import Constant, Expression, Variable
-from eqdisc.symbolic.operators import OPERATORS
 from eqdisc.symbolic.pysr.amplitudes import with_amplitudes
 from eqdisc.symbolic.pysr.environment import chosen_python, launch
 from eqdisc.symbolic.pysr.reading import read_formula

@@ -4,7 +4,7 @@ import ast
 import operator
 from collections.abc import Callable, Mapping
 
-from eqdisc.symbolic.expression import Constant, Expression, call
+from eqdisc.formulas.expression import Constant, Expression, call
 
 _BINARY: dict[type, Callable[[Expression, Expression], Expression]] = {
     ast.Add: operator.add,

@@ -13,8 +13,8 @@ from eqdisc.data.vertical import Layer, Profile, VerticalInput
 from eqdisc.discovery import Discovery
 from eqdisc.discovery.conclusion import Entry
 from eqdisc.discovery.equation import Equation
+from eqdisc.formulas.expression import Constant, Level, Variable, call, constants
 from eqdisc.likelihoods import FAMILIES
-from eqdisc.symbolic.expression import Constant, Level, Variable, call, constants
 
 NAMES = ["lambda", "T (°C)", "t_c", "温度", 'a*/"""\\', "exp", "Real"]
 LANGUAGES = ["python", "c", "fortran"]

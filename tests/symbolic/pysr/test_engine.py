@@ -12,9 +12,9 @@ import pytest
 import eqdisc
 from benchmarks.pysr import has_the_toys_terms, toy
 from eqdisc.errors import EngineError
+from eqdisc.formulas.evaluation import evaluate
+from eqdisc.formulas.expression import Variable, call
 from eqdisc.symbolic.engine import SearchTarget, open_engines
-from eqdisc.symbolic.evaluation import evaluate
-from eqdisc.symbolic.expression import Variable, call
 from eqdisc.symbolic.pysr import engine, server
 from eqdisc.symbolic.pysr.amplitudes import with_amplitudes
 from eqdisc.symbolic.pysr.reading import read_formula

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from eqdisc.arrays import Array
-from eqdisc.symbolic.expression import Apply, Constant, Expression, Level, Number, Variable, slots
-from eqdisc.symbolic.operators import FUNCTIONS
+from eqdisc.formulas.expression import Apply, Constant, Expression, Level, Number, Variable, slots
+from eqdisc.formulas.operators import FUNCTIONS
 
 # Inputs by name, all of one shape. A category holds the codes of its levels.
 Columns = Mapping[str, Array]

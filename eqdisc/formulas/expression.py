@@ -14,7 +14,7 @@ from functools import cached_property
 import numpy as np
 
 from eqdisc.arrays import Array
-from eqdisc.symbolic.operators import FUNCTIONS
+from eqdisc.formulas.operators import FUNCTIONS
 
 
 class Expression:
@@ -54,7 +54,7 @@ class Expression:
         return power(self, other)
 
     def __str__(self) -> str:
-        from eqdisc.symbolic.printing import to_text
+        from eqdisc.formulas.printing import to_text
 
         return to_text(self)
 

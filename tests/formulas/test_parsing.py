@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eqdisc.errors import InputError
-from eqdisc.symbolic.evaluation import evaluate
-from eqdisc.symbolic.expression import Expression, slots
-from eqdisc.symbolic.parsing import parse
+from eqdisc.formulas.evaluation import evaluate
+from eqdisc.formulas.expression import Expression, slots
+from eqdisc.formulas.parsing import parse
 
 COLUMNS = {name: np.array([2.0]) for name in ("x", "lambda", "E", "T (°C)", "温度", "µ", "exp")}
 

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eqdisc.errors import InputError
-from eqdisc.symbolic.evaluation import evaluate, jacobian, positions
-from eqdisc.symbolic.expression import (
+from eqdisc.formulas.evaluation import evaluate, jacobian, positions
+from eqdisc.formulas.expression import (
     Constant,
     Level,
     Number,
@@ -18,8 +18,8 @@ from eqdisc.symbolic.expression import (
     constants,
     with_constants,
 )
-from eqdisc.symbolic.printing import to_sympy, to_text
-from eqdisc.symbolic.serialise import from_json, to_json
+from eqdisc.formulas.printing import to_sympy, to_text
+from eqdisc.formulas.serialise import from_json, to_json
 
 x, y = Variable("x"), Variable("T (°C)")
 COLUMNS = {"x": np.linspace(0.3, 1.7, 7), "T (°C)": np.linspace(2.1, -0.9, 7)}

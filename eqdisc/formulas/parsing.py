@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Collection
 
 from eqdisc.errors import InputError
-from eqdisc.symbolic.expression import Constant, Expression, Number, Variable, add, call, multiply, power
-from eqdisc.symbolic.operators import FUNCTIONS
+from eqdisc.formulas.expression import Constant, Expression, Number, Variable, add, call, multiply, power
+from eqdisc.formulas.operators import FUNCTIONS
 
 # Far beyond any formula that can be read, and short enough that no tree overflows the stack.
 MAX_CHARACTERS, MAX_DEPTH = 2000, 60

@@ -6,7 +6,7 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
-from eqdisc.symbolic.expression import (
+from eqdisc.formulas.expression import (
     Apply,
     Constant,
     Expression,

@@ -3,8 +3,8 @@
 from typing import Any
 
 from eqdisc.errors import InputError
-from eqdisc.symbolic.expression import Apply, Constant, Expression, Level, Number, Variable
-from eqdisc.symbolic.operators import FUNCTIONS
+from eqdisc.formulas.expression import Apply, Constant, Expression, Level, Number, Variable
+from eqdisc.formulas.operators import FUNCTIONS
 
 
 def to_json(expression: Expression) -> list[Any]:
