@@ -13,9 +13,9 @@ from eqdisc.discovery.pool import naming_cost, terms_of
 from eqdisc.discovery.rows import Rows
 from eqdisc.discovery.scales import as_powers, centre_of, is_logarithm
 from eqdisc.formulas.evaluation import positions
-from eqdisc.formulas.expression import Constant, Expression, complexity, constants, operands
+from eqdisc.formulas.expression import Constant, Expression, complexity, constants, operands, walk
 from eqdisc.likelihoods.likelihood import Likelihood
-from eqdisc.symbolic.algebra import form, split_coefficient, tidy
+from eqdisc.symbolic.algebra import Scalar, form, split_coefficient, tidy
 from eqdisc.symbolic.polish import TOLERANCE, Check, snap, unsnap
 from eqdisc.symbolic.refit import Fit, Quadratic, coefficients, refit
 
@@ -120,7 +120,10 @@ class Fitted:
     @cached_property
     def sound(self) -> bool:
         """Whether the fit is finite, with no pole near the rows."""
-        return math.isfinite(self.fit.loss) and all(map(self.rows.is_safe, self.equation.latents))
+        # A factor that snaps to 0 inside a logarithm leaves −inf, at which a loss can still be finite.
+        numbers = (node.value for tree in self.trees for node in walk(tree) if isinstance(node, Scalar))
+        finite = all(map(math.isfinite, [self.fit.loss, *numbers]))
+        return finite and all(map(self.rows.is_safe, self.equation.latents))
 
     def discounted(self, dispersion: float) -> Fit:
         """Return the fit with `dispersion` rows counted as one."""

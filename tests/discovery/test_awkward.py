@@ -14,6 +14,8 @@ from eqdisc.report.tables import write_report
 from eqdisc.symbolic.export import LANGUAGES
 
 NAMES = ["lambda", "E", "I", "gamma", "T (°C)", "a-b", "温度", "mean", "c1", "$x$", "pi"]
+# A log link on a mean of about zero.
+ONCE_FAILED = [23, 441]
 COLUMNS = [
     lambda rng, n: rng.normal(size=n),
     lambda rng, n: 1e9 + rng.uniform(size=n),
@@ -57,8 +59,8 @@ def awkward(seed):
     return X.assign(y=y), options
 
 
-@pytest.mark.filterwarnings("error::RuntimeWarning")
-@pytest.mark.parametrize("seed", range(int(os.environ.get("AWKWARD_CASES", 22))))
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", sorted({*range(int(os.environ.get("AWKWARD_CASES", 22))), *ONCE_FAILED}))
 def test_an_awkward_table_gives_finite_predictions_or_a_clear_error(seed, tmp_path):
     table, options = awkward(seed)
     try:
