@@ -18,8 +18,8 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name == "particles":
-        return import_module("eqdisc.particles")
+    if name in ("particles", "priors"):
+        return import_module(f"eqdisc.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'eqdisc' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)

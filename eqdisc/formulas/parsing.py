@@ -3,7 +3,7 @@
 import ast
 import math
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 
 from eqdisc.errors import InputError
 from eqdisc.formulas.expression import Constant, Expression, Number, Variable, add, call, multiply, power
@@ -11,6 +11,8 @@ from eqdisc.formulas.operators import FUNCTIONS
 
 # Far beyond any formula that can be read, and short enough that no tree overflows the stack.
 MAX_CHARACTERS, MAX_DEPTH = 2000, 60
+
+Functions = Mapping[str, Callable[[list[Expression]], Expression]]
 
 _CALLS: dict[str, Callable[[Expression], Expression]] = {
     **{name: lambda x, name=name: call(name, x) for name in (*FUNCTIONS, "sqrt")},
@@ -36,10 +38,11 @@ _SPELLINGS = str.maketrans(
 _TOKEN = re.compile(r"`([^`]*)`|(\d+\.?\d*(?:[eE][-+]?\d+)?)|([^\W\d²³⁴][^\W²³⁴]*)")
 
 
-def parse(text: str, columns: Collection[str]) -> Expression:
+def parse(text: str, columns: Collection[str], functions: Functions | None = None) -> Expression:
     """Return the tree of a formula, in which a name is a column if there is one, and else a constant.
 
-    Any column can be named between backticks, as in `T (°C)`. Constants start at 1.
+    Any column can be named between backticks, as in `T (°C)`. Constants start at 1. `functions` are
+    more that it may call, each given the trees of its arguments.
     """
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"The formula has {len(text):,} characters; the limit is {MAX_CHARACTERS:,}.")
@@ -71,7 +74,8 @@ def parse(text: str, columns: Collection[str]) -> Expression:
             case ast.BinOp(left=left, op=operator, right=right) if type(operator) in _BINARY:
                 return _BINARY[type(operator)](convert(left, depth + 1), convert(right, depth + 1))
             case ast.Call(func=ast.Name(id=hidden), args=arguments, keywords=[]):
-                return _call(names[int(hidden[1:])], [convert(argument, depth + 1) for argument in arguments])
+                name, trees = names[int(hidden[1:])], [convert(argument, depth + 1) for argument in arguments]
+                return functions[name](trees) if functions and name in functions else _call(name, trees)
         raise SyntaxError
 
     try:

@@ -1,0 +1,37 @@
+"""What a scientist knows before the fit, as plain declarations.
+
+Give a list of them as `priors=` to `discover`, `AdditiveGP` or `InteractionGP`. Each binds the GP and the
+equation. Most take `parameter=`, a parameter of the likelihood to bind in place of the mean.
+"""
+
+from eqdisc.priors.base import Prior
+from eqdisc.priors.differential import ObservedDerivative, Operator, Residual
+from eqdisc.priors.fields import CurlFree, DivergenceFree
+from eqdisc.priors.pointwise import Derivative, Integral, Value
+from eqdisc.priors.shape import Bounds, Concave, Convex, Monotonic
+from eqdisc.priors.structure import Forbidden, Known, Required
+from eqdisc.priors.symmetry import Even, Exchange, Invariant, Odd, Periodic
+
+__all__ = [
+    "Bounds",
+    "Concave",
+    "Convex",
+    "CurlFree",
+    "Derivative",
+    "DivergenceFree",
+    "Even",
+    "Exchange",
+    "Forbidden",
+    "Integral",
+    "Invariant",
+    "Known",
+    "Monotonic",
+    "ObservedDerivative",
+    "Odd",
+    "Operator",
+    "Periodic",
+    "Prior",
+    "Required",
+    "Residual",
+    "Value",
+]

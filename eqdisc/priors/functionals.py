@@ -1,0 +1,158 @@
+"""Linear functionals of a function, as weighted sums of its values near a site.
+
+They need nothing but values, so one rule serves a GP, its draws and any formula.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Protocol
+
+import numpy as np
+
+from eqdisc.arrays import Array
+from eqdisc.formulas.evaluation import Columns, evaluate
+from eqdisc.formulas.expression import Expression, variables
+from eqdisc.priors.box import Box
+
+# As a share of the range. It is two steps of the GP's tables, whose interpolation error then cancels.
+STEP = 3 / 1019
+# Points beyond the least that a derivative needs. Each pair gains two orders of accuracy.
+_EXTRA_POINTS = 5
+# Gauss–Legendre panels of 8 nodes along each input of an integral, by the number of its inputs.
+_PANELS = {1: 32, 2: 8, 3: 3}
+
+
+@dataclass(frozen=True, eq=False)
+class Stencil:
+    """Σₖ weights[k] · f(the site with the inputs `moves` set to moves[k]). Arrays are (points, sites)."""
+
+    moves: Mapping[str, Array]
+    weights: Array
+
+    def times(self, other: "Stencil") -> "Stencil":
+        """Return both, which must move different inputs, applied one after the other."""
+        mine, theirs = np.indices((len(self.weights), len(other.weights))).reshape(2, -1)
+        moves = {name: x[mine] for name, x in self.moves.items()}
+        moves |= {name: x[theirs] for name, x in other.moves.items()}
+        return Stencil(moves, self.weights[mine] * other.weights[theirs])
+
+
+_ITSELF = Stencil({}, np.ones((1, 1)))
+
+
+class Functional(Protocol):
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The inputs that it reads or moves."""
+
+    def stencil(self, sites: Columns, box: Box) -> Stencil: ...
+
+    def size(self, box: Box) -> float:
+        """Return about what it gives for a function that changes by one across the box."""
+
+
+@dataclass(frozen=True)
+class Partial:
+    """The partial derivative in these inputs, which may repeat. With none, the value itself.
+
+    Attributes:
+        step: Between its points, as a share of the range.
+        extra: Points beyond the fewest. With none, its sign is exactly that of a secant or a chord.
+    """
+
+    inputs: tuple[str, ...] = ()
+    step: float = STEP
+    extra: int = _EXTRA_POINTS
+
+    def stencil(self, sites: Columns, box: Box) -> Stencil:
+        whole = _ITSELF
+        for name, order in Counter(self.inputs).items():
+            count = order + 1 + self.extra - (self.extra > 0 and order % 2 == 0)
+            x, step, (low, high) = sites[name], self.step * box.span(name), box.limits[name]
+            # Near an end the points lean inward, since a formula may not be defined beyond it.
+            before = np.clip(count // 2, count - 1 - (high - x) // step, (x - low) // step)
+            before = np.clip(before, 0, count - 1).astype(int)
+            moves = x + step * (np.arange(count)[:, None] - before)
+            whole = whole.times(Stencil({name: moves}, _differences(order, count)[before].T / step**order))
+        return whole
+
+    def size(self, box: Box) -> float:
+        return 1 / math.prod(map(box.span, self.inputs))
+
+
+@cache
+def _differences(order: int, count: int) -> Array:
+    """Return the weights of a derivative at each of `count` points a unit apart, shape (at, points)."""
+    wanted = math.factorial(order) * np.eye(count)[order]
+    offsets = np.arange(count) - np.arange(count)[:, None]
+    return np.array([np.linalg.solve(np.vander(row, increasing=True).T, wanted) for row in offsets])
+
+
+@dataclass(frozen=True, eq=False)
+class Total:
+    """The integral over these ranges."""
+
+    ranges: Mapping[str, tuple[float, float]]
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return tuple(self.ranges)
+
+    def stencil(self, sites: Columns, box: Box) -> Stencil:
+        (nodes, weights), panels, whole = (
+            np.polynomial.legendre.leggauss(8),
+            _PANELS[len(self.ranges)],
+            _ITSELF,
+        )
+        shares = (np.arange(panels)[:, None] + (nodes + 1) / 2).reshape(-1, 1) / panels
+        for name, (low, high) in self.ranges.items():
+            each = np.tile(weights, panels)[:, None] * (high - low) / (2 * panels)
+            whole = whole.times(Stencil({name: low + (high - low) * shares}, each))
+        return whole
+
+    def size(self, box: Box) -> float:
+        return math.prod(high - low for low, high in self.ranges.values())
+
+
+@dataclass(frozen=True, eq=False)
+class Change:
+    """f(x) − sign · f(g x), where g gives some inputs new values by formulas."""
+
+    mapping: Mapping[str, Expression]
+    sign: float = 1.0
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*self.mapping, *variables(*self.mapping.values())]))
+
+    def moved(self, sites: Columns) -> dict[str, Array]:
+        """Return g x."""
+        return {**sites, **{name: evaluate(tree, sites) for name, tree in self.mapping.items()}}
+
+    def stencil(self, sites: Columns, box: Box) -> Stencil:
+        images = self.moved(sites)
+        moves = {name: np.array([sites[name], images[name]]) for name in self.mapping}
+        return Stencil(moves, np.array([[1.0], [-self.sign]]))
+
+    def size(self, box: Box) -> float:
+        return 1.0
+
+
+@dataclass(frozen=True)
+class Interplay:
+    """The mixed difference from the box's middle, which is zero for any part that lacks one of the inputs."""
+
+    inputs: tuple[str, ...]
+
+    def stencil(self, sites: Columns, box: Box) -> Stencil:
+        whole = _ITSELF
+        for name in self.inputs:
+            middle = box.at(name, np.full(len(sites[name]), 0.5))
+            whole = whole.times(Stencil({name: np.array([sites[name], middle])}, np.array([[1.0], [-1.0]])))
+        return whole
+
+    def size(self, box: Box) -> float:
+        return 1.0

@@ -1,0 +1,108 @@
+"""Holding an inequality over a whole box, by finding where it fails and imposing it there."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy import optimize
+
+from eqdisc.arrays import Array
+from eqdisc.formulas.evaluation import Columns
+from eqdisc.priors.conditions import Condition, Model
+
+# In a condition's unit. Less than this is rounding.
+TOLERANCE = 1e-8
+# A site must clear zero by as much as it once failed, up to this. Its neighbours then pass too.
+_MAX_MARGIN = 2e-3
+_STARTS, _LINE, _ZOOMS = 16, 49, 3
+
+
+def least_distance(normals: Array, gaps: Array) -> Array | None:
+    """Return the shortest x with normals @ x ≥ gaps, or None if there is none (Lawson and Hanson, ch. 23)."""
+    lengths = np.linalg.norm(normals, axis=1)
+    moves = lengths > 1e-12 * lengths.max(initial=0)
+    if (gaps[~moves] > 0).any():
+        return None
+    if not (gaps > 0).any():
+        return np.zeros(normals.shape[1])
+    distances = gaps[moves] / lengths[moves]
+    system = np.vstack([normals[moves].T / lengths[moves], distances / distances.max()])
+    last = np.eye(1, len(system), len(system) - 1)[0]
+    left = system @ optimize.nnls(system, last, maxiter=50 * max(system.shape))[0] - last
+    return None if left[-1] > -1e-11 else -left[:-1] / left[-1] * distances.max()
+
+
+def lowest(condition: Condition, model: Model, count: int, rng: np.random.Generator) -> tuple[Columns, Array]:
+    """Return sites where a condition is locally least, and its values there. Undefined counts as −inf.
+
+    The lowest of `count` random sites, and some others, descend along one input at a time.
+    """
+    names, box = condition.free(model), condition.box
+
+    def located(shares: Array) -> Columns:
+        return dict(zip(names, map(box.at, names, shares), strict=True)) or {"": np.zeros(shares.shape[1])}
+
+    def errors(shares: Array) -> Array:
+        return np.nan_to_num(condition.errors(model, located(shares)), nan=-np.inf)
+
+    shares = box.shares(len(names), count, rng)
+    # Starts all along the first input find each of its dips, not the deepest many times.
+    order = np.argsort(shares[0] if names else np.zeros(count))
+    bands = np.array_split(order, _STARTS)
+    values = errors(shares)
+    best = [band[values[band].argmin()] for band in bands]
+    shares, values = shares[:, best], values[best]
+    for zoom in range(_ZOOMS + 1):
+        for i in [*range(1, len(names)), 0][: len(names)]:
+            if zoom or not i:
+                line = shares[i, :, None] + np.linspace(-1, 1, 13) / (_STARTS * 6**zoom)
+            else:
+                line = np.tile(np.linspace(0, 1, _LINE), (_STARTS, 1))
+            trials = np.repeat(shares, line.shape[1], axis=1)
+            trials[i] = (line := line.clip(0, 1)).ravel()
+            found = errors(trials).reshape(line.shape)
+            lower, place = found.min(axis=1) < values, found.argmin(axis=1)
+            shares[i, lower], values[lower] = line[lower, place[lower]], found.min(axis=1)[lower]
+    shares, first = np.unique(shares, axis=1, return_index=True) if names else (shares[:, :1], [0])
+    return located(shares), values[first]
+
+
+@dataclass
+class Cuts:
+    """The sites at which an inequality has failed so far, each with the margin that it must now clear."""
+
+    condition: Condition
+    sites: dict[str, Array] = field(default_factory=dict)
+    margins: Array = field(default_factory=lambda: np.zeros(0))
+
+    def extend(self, model: Model, count: int, rng: np.random.Generator) -> float:
+        """Add the sites at which this model fails, and return by how much it does at worst."""
+        sites, values = lowest(self.condition, model, count, rng)
+        if (failing := values < -TOLERANCE).any():
+            self.sites = {name: np.append(self.sites.get(name, []), x[failing]) for name, x in sites.items()}
+            self.margins = np.append(self.margins, np.minimum(-values[failing], _MAX_MARGIN))
+        return max(0.0, -float(values.min()))
+
+
+def cut_step(
+    cuts: Sequence[Cuts], model_of: Callable[[Condition], Model], root: Array, step: Array
+) -> Array | None:
+    """Return the step nearest to `step` that passes every cut, or None if none can.
+
+    Args:
+        root: R, such that RᵀR is the covariance of the weights, by which nearness is measured.
+    """
+    used = [one for one in cuts if len(one.margins)]
+    if not used:
+        return step
+    lines = [one.condition.linearise(model_of(one.condition), one.sites) for one in used]
+    slopes = np.hstack([line.weights / line.unit for line in lines])
+    gaps = -np.concatenate([line.residual / line.unit for line in lines]) - step @ slopes
+    if not np.isfinite(gaps).all() or not np.isfinite(slopes).all():
+        return None
+    normals = (root @ slopes).T
+    # An equality may hold a site at exactly zero, and then no margin can be cleared.
+    for margins in np.concatenate([one.margins for one in used]), -TOLERANCE / 2:
+        if (move := least_distance(normals, gaps + margins)) is not None:
+            return step + move @ root
+    return None

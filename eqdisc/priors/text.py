@@ -1,0 +1,73 @@
+"""Priors as people type them. Python's parser gives the syntax tree; nothing is ever run."""
+
+import ast
+import difflib
+from collections.abc import Iterable
+from typing import Any
+
+from eqdisc.errors import InputError
+from eqdisc.priors.base import Prior
+
+# Room for a few hundred points, and far too little to exhaust the parser.
+MAX_CHARACTERS = 20_000
+_WORDS = {"true": True, "false": False, "none": None}
+
+
+def as_priors(given: Any) -> tuple[Prior, ...]:
+    """Return the distinct priors in a list of priors and of their texts, or in just one of those."""
+    if given is None:
+        return ()
+    priors: list[Prior] = []
+    for one in given if isinstance(given, Iterable) and not isinstance(given, str) else [given]:
+        prior = read_prior(one) if isinstance(one, str) else one
+        if not isinstance(prior, Prior):
+            raise InputError(f"{one!r} is not a prior. Give a list such as [eqdisc.priors.Monotonic('x')].")
+        priors += [prior] * (prior not in priors)
+    return tuple(priors)
+
+
+def read_prior(text: str) -> Prior:
+    """Return the prior of a text such as "Periodic(lon, period=360)". Plain names need no quotes."""
+    if len(text) > MAX_CHARACTERS:
+        raise InputError(f"The prior has {len(text):,} characters; the limit is {MAX_CHARACTERS:,}.")
+    try:
+        match ast.parse(text.strip(), mode="eval").body:
+            case ast.Call(func=ast.Name(id=name), args=given, keywords=named):
+                arguments = list(map(_literal, given))
+                keywords = {str(keyword.arg): _literal(keyword.value) for keyword in named}
+            case _:
+                raise SyntaxError
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError) as error:
+        raise InputError(
+            f"Cannot read the prior {text!r}. Write it as in Python, such as Periodic(lon, period=360), with "
+            "quotes around formulas and around names that are not plain words."
+        ) from error
+    kind = _kind(name)
+    try:
+        return kind(*arguments, **keywords)
+    except TypeError as error:
+        cause = str(error).partition("() ")[2]
+        raise InputError(f"In {text!r}, {kind.__name__} {cause}. See the manual's page on priors.") from error
+
+
+def _kind(name: str) -> type[Prior]:
+    kinds = {known.casefold(): kind for known, kind in Prior.kinds.items() if not known.startswith("_")}
+    if (key := name.casefold().replace("_", "")) in kinds:
+        return kinds[key]
+    near = difflib.get_close_matches(key, kinds) or sorted(kinds)
+    raise InputError(f"There is no prior {name!r}. Try {', '.join(kinds[one].__name__ for one in near)}.")
+
+
+def _literal(node: ast.expr | None) -> Any:
+    match node:
+        case ast.Constant(value=str() | int() | float() | None as value):
+            return value
+        case ast.Name(id=name):
+            return _WORDS.get(name, name)
+        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as number)):
+            return -number
+        case ast.Tuple(elts=items) | ast.List(elts=items):
+            return tuple(map(_literal, items))
+        case ast.Dict(keys=keys, values=values):
+            return dict(zip(map(_literal, keys), map(_literal, values), strict=True))
+    raise SyntaxError

@@ -1,0 +1,69 @@
+"""How each prior was checked, and what the data says of it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from eqdisc.priors.base import Prior
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The record of one prior.
+
+    Attributes:
+        check: What was measured, in words.
+        gp, equation: The figure for each: as a rule the worst violation, as a share of the function's scale.
+        evidence: The log Bayes factor against the prior, in nats. Negative values favour it.
+        contradicted: Whether that evidence is strong.
+        learned: The prior's unknown numbers, each with its value and standard error.
+    """
+
+    prior: Prior
+    check: str
+    gp: float | None = None
+    equation: float | None = None
+    evidence: float | None = None
+    contradicted: bool = False
+    learned: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+
+    @property
+    def warning(self) -> str:
+        return (
+            f"The data contradicts {self.prior}: the GP's log evidence is {self.evidence:,.1f} nats higher "
+            "without it. It is imposed all the same."
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "prior": self.prior.to_json()}
+
+    @classmethod
+    def from_json(cls, state: Mapping[str, Any]) -> "Verdict":
+        figures = (
+            None if state[key] is None else float(state[key]) for key in ("gp", "equation", "evidence")
+        )
+        learned = {name: (float(value), float(error)) for name, (value, error) in state["learned"].items()}
+        gp, equation, evidence = figures
+        prior = Prior.from_json(state["prior"])
+        return cls(prior, str(state["check"]), gp, equation, evidence, bool(state["contradicted"]), learned)
+
+
+def as_table(verdicts: Sequence[Verdict]) -> pd.DataFrame:
+    """Return one row for each prior, with the fields of `Verdict` as columns and the prior as text."""
+    rows = [{**vars(one), "prior": str(one.prior)} for one in verdicts]
+    return pd.DataFrame(rows, columns=list(Verdict.__annotations__))
+
+
+def in_words(verdicts: Sequence[Verdict]) -> Iterator[str]:
+    """Yield the lines of a summary."""
+    if verdicts:
+        yield "Priors"
+    for one in verdicts:
+        named = {"GP": one.gp, "equation": one.equation}
+        figures = ", ".join(f"{name} {value:.2g}" for name, value in named.items() if value is not None)
+        yield f"  {one.prior}"
+        yield f"    {one.check}{': ' * bool(figures)}{figures}"
+        yield from (f"    learned {name} = {x:.6g} ± {error:.2g}" for name, (x, error) in one.learned.items())
+    yield from (one.warning for one in verdicts if one.contradicted)
