@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from eqdisc.discovery.dispersion import Dispersion
-from eqdisc.discovery.equation import Equation, name_constants
+from eqdisc.discovery.equation import Equation
 from eqdisc.discovery.front import Fitted
 from eqdisc.discovery.rows import Rows
 from eqdisc.discovery.scales import for_print
+from eqdisc.formulas.expression import name_constants
 
 # In nats. The reported constants are then within a hundredth of a standard error of the best.
 _FINAL_TOLERANCE = 5e-5

@@ -13,15 +13,13 @@ from eqdisc.formulas import serialise
 from eqdisc.formulas.evaluation import Columns, evaluate
 from eqdisc.formulas.expression import (
     Apply,
-    Constant,
     Expression,
     Variable,
     add,
     call,
     multiply,
+    name_constants,
     operands,
-    replace_constants,
-    slots,
     substitute,
     variables,
 )
@@ -54,14 +52,6 @@ def tie(parameter: str) -> Variable:
     """Return what stands for one parameter's value in the formula of another, as in sd = c·mean."""
     # No column's name starts with this character.
     return Variable(f"\0{parameter}")
-
-
-def name_constants(trees: Sequence[Expression]) -> tuple[Expression, ...]:
-    """Call the unnamed constants c1, c2, … from left to right."""
-    distinct = slots(trees)[1]
-    taken = {constant.name for constant in distinct}
-    fresh = (name for number in range(1, 2 * len(distinct) + 1) if (name := f"c{number}") not in taken)
-    return replace_constants(trees, [Constant(one.value, one.name or next(fresh)) for one in distinct])
 
 
 def untie(likelihood: Likelihood, trees: Sequence[Expression]) -> tuple[Expression, ...]:

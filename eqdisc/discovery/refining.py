@@ -15,7 +15,7 @@ from eqdisc.data.names import listed
 from eqdisc.discovery import additive, parts
 from eqdisc.discovery.components import Distilled, component_target, shortlist
 from eqdisc.discovery.conclusion import entry, for_use, held_out_score, presented
-from eqdisc.discovery.equation import Equation, name_constants
+from eqdisc.discovery.equation import Equation
 from eqdisc.discovery.front import Fitted
 from eqdisc.discovery.result import Discovery
 from eqdisc.discovery.scales import centre_place
@@ -27,6 +27,7 @@ from eqdisc.formulas.expression import (
     Number,
     add,
     map_leaves,
+    name_constants,
     slots,
     variables,
     walk,

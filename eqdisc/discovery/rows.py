@@ -8,9 +8,9 @@ from functools import cached_property
 import numpy as np
 
 from eqdisc.arrays import Array
-from eqdisc.discovery.equation import Equation, name_constants, untie
+from eqdisc.discovery.equation import Equation, untie
 from eqdisc.formulas.evaluation import Columns, jacobian
-from eqdisc.formulas.expression import Expression, slots, variables
+from eqdisc.formulas.expression import Expression, name_constants, slots, variables
 from eqdisc.likelihoods.likelihood import Likelihood
 from eqdisc.symbolic.domain import is_safe_nearby, stretch
 from eqdisc.symbolic.refit import Objective, Quadratic

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from eqdisc.discovery.equation import TREES, name_constants
+from eqdisc.discovery.equation import TREES
 from eqdisc.formulas.expression import (
     Apply,
     Constant,
@@ -14,6 +14,7 @@ from eqdisc.formulas.expression import (
     add,
     call,
     multiply,
+    name_constants,
     variables,
 )
 from eqdisc.likelihoods.density import Parameter

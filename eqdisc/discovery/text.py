@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 
 from eqdisc.discovery.conclusion import Entry
-from eqdisc.discovery.equation import TREES, name_constants, tie
-from eqdisc.formulas.expression import Constant, Expression, Variable, add, slots, substitute
+from eqdisc.discovery.equation import TREES, tie
+from eqdisc.formulas.expression import Constant, Expression, Variable, add, name_constants, slots, substitute
 from eqdisc.formulas.printing import to_text
 
 _FEWEST_DIGITS, _MOST_DIGITS = 3, 12

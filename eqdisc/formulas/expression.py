@@ -245,6 +245,14 @@ def replace_constants(expressions: Sequence[Expression], new: Sequence[Expressio
     )
 
 
+def name_constants(trees: Sequence[Expression]) -> tuple[Expression, ...]:
+    """Call the unnamed constants c1, c2, … from left to right."""
+    distinct = slots(trees)[1]
+    taken = {constant.name for constant in distinct}
+    fresh = (name for number in range(1, 2 * len(distinct) + 1) if (name := f"c{number}") not in taken)
+    return replace_constants(trees, [Constant(one.value, one.name or next(fresh)) for one in distinct])
+
+
 def with_constants(expressions: Sequence[Expression], values: Array) -> tuple[Expression, ...]:
     """Return the trees with new values for their fitted constants, in the order of `constants`."""
     new = iter(np.asarray(values, dtype=float)[slots(expressions)[0]].tolist())

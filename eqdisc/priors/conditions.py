@@ -101,6 +101,12 @@ class Condition:
         ]
         return tuple(name for name in dict.fromkeys(named) if name in self.box.knots)
 
+    @cached_property
+    def points_a_site(self) -> int:
+        """How many values of the model one site takes."""
+        site = self.box.sample(self.inputs, 1, np.random.default_rng(0))
+        return sum(len(jet.stencil(site, self.box).weights) for jet in self.jets.values())
+
     def free(self, model: Model) -> list[str]:
         """Return the inputs over whose ranges it must hold."""
         return [name for name in dict.fromkeys([*self.inputs, *model.inputs]) if name not in self.table]
@@ -109,7 +115,7 @@ class Condition:
         """Return about `count` sites, or just the given ones if nothing else is free."""
         free, given = self.free(model), len(next(iter(self.table.values()), [0]))
         varies = any(len(self.box.knots[name]) > 1 for name in free)
-        copies = -(-count // given) if varies and self.relation is not Relation.MEASURED else 1
+        copies = max(1, -(-count // given)) if varies and self.relation is not Relation.MEASURED else 1
         table = {name: np.repeat(x, copies) for name, x in self.table.items()}
         return {**self.box.sample(free, given * copies, rng), **table} or {"": np.zeros(1)}
 

@@ -1,0 +1,119 @@
+"""Priors' conditions as they apply to formulas: how far a formula is from them, and a loss for that."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from eqdisc.arrays import Array
+from eqdisc.formulas.evaluation import Columns, evaluate, jacobian
+from eqdisc.formulas.expression import Expression, add, name_constants, operands, slots, variables
+from eqdisc.priors.checking import breach
+from eqdisc.priors.conditions import Condition, Relation, Subject
+from eqdisc.symbolic.refit import Objective, Quadratic
+
+# Takes formulas whose constants are all named, and returns the formula of a condition's subject.
+Pick = Callable[[Sequence[Expression], Subject], Expression]
+
+_SITES = 192
+# A short formula seldom solves a nonlinear equation. It is held to this share of the size of the equation's
+# terms, as if at so many independent points.
+_LOOSEST_RESIDUAL, _RESIDUAL_POINTS = 0.02, 20
+
+
+@dataclass(frozen=True, eq=False)
+class FormulaModel:
+    """A formula, differentiated in the constants `names`, of which it may hold only some."""
+
+    tree: Expression
+    names: Sequence[str | None]
+
+    @cached_property
+    def inputs(self) -> tuple[str, ...]:
+        return variables(self.tree)
+
+    def values(self, columns: Columns) -> Array:
+        return evaluate(self.tree, columns)
+
+    def jacobian(self, columns: Columns) -> tuple[Array, Array]:
+        values, own = jacobian(self.tree, columns)
+        slopes = np.zeros((len(self.names), len(values)))
+        slopes[[self.names.index(one.name) for one in slots([self.tree])[1]]] = own
+        return values, slopes
+
+
+@dataclass(frozen=True, eq=False)
+class Rules:
+    """Conditions on some formulas.
+
+    Attributes:
+        strength: For each latent, the curvature of the data's loss in a shift of it by its scale.
+    """
+
+    conditions: Sequence[Condition]
+    strength: Sequence[float]
+    pick: Pick = lambda trees, subject: trees[subject.place]
+    _sites: dict[tuple[Condition, tuple[str, ...]], Columns] = field(default_factory=dict)
+
+    def models(self, trees: Sequence[Expression]) -> Callable[[Condition], FormulaModel]:
+        """Return what gives each condition its subject, less the terms that cannot affect it."""
+        named = name_constants(trees)
+        names, subjects = [one.name for one in slots(named)[1]], {one.subject for one in self.conditions}
+        wholes = {subject: self.pick(named, subject) for subject in subjects}
+
+        def model(condition: Condition) -> FormulaModel:
+            terms = operands(wholes[condition.subject], "add")
+            return FormulaModel(add(*(t for t in terms if condition.along <= set(variables(t)))), names)
+
+        return model
+
+    def lines(self, trees: Sequence[Expression], *relations: Relation) -> tuple[Array, Array]:
+        """Return the weighted errors of the conditions of these kinds at fixed sites, and their slopes."""
+        model_of, count = self.models(trees), len(slots(trees)[1])
+        errors, slopes = [np.zeros(0)], [np.zeros((count, 0))]
+        for condition in self.conditions:
+            if condition.relation not in relations or (condition.along and not model_of(condition).inputs):
+                continue
+            model = model_of(condition)
+            if (key := (condition, tuple(sorted(condition.free(model))))) not in self._sites:
+                self._sites[key] = condition.sites(model, _SITES, np.random.default_rng(0))
+            line = condition.linearise(model, self._sites[key])
+            weight: Array | float = self._weight(condition, line.unit, len(line.residual))
+            weight = weight * (line.residual < 0) if condition.relation is Relation.POSITIVE else weight
+            errors.append(line.residual * weight)
+            slopes.append(line.weights * weight)
+        return np.concatenate(errors), np.hstack(slopes)
+
+    def _weight(self, condition: Condition, unit: float, sites: int) -> float:
+        """Return 1 / sd of a site. Breaking an exact condition costs what a like misfit to the data does."""
+        if condition.relation is Relation.MEASURED:
+            return 1 / (condition.sd or unit)
+        if condition.relation is Relation.SMALL:
+            return np.sqrt(_RESIDUAL_POINTS / sites) / max(condition.sd or 0, _LOOSEST_RESIDUAL * unit)
+        return np.sqrt(self.strength[condition.subject.place] / sites) / unit
+
+    def penalty(self, trees: Sequence[Expression], force: float) -> Quadratic:
+        """Return the loss for breaches, in which those of exact conditions count `force` times."""
+        parts = [(1.0, *self.lines(trees, Relation.MEASURED, Relation.SMALL))]
+        if force:
+            parts.append((np.sqrt(force), *self.lines(trees, Relation.ZERO, Relation.POSITIVE)))
+        errors = np.concatenate([weight * error for weight, error, _ in parts])
+        slopes = np.hstack([weight * slope for weight, _, slope in parts])
+        return Quadratic(float(errors @ errors) / 2, slopes @ errors, slopes @ slopes.T)
+
+    def penalised(self, objective: Objective, force: float) -> Objective:
+        """Return the objective plus the `penalty`."""
+
+        def total(trees: Sequence[Expression]) -> Quadratic:
+            one, other = objective(trees), self.penalty(trees, force)
+            return Quadratic(
+                one.loss + other.loss, one.gradient + other.gradient, one.curvature + other.curvature
+            )
+
+        return total
+
+    def breaches(self, trees: Sequence[Expression]) -> list[float]:
+        """Return each condition's `breach`."""
+        model_of = self.models(trees)
+        return [breach(one, model_of(one)) for one in self.conditions]
