@@ -2,6 +2,7 @@
 
 from eqdisc.data.cells import as_numbers
 from eqdisc.data.names import find_column, match_column
+from eqdisc.data.sampling import Table, sampled
 from eqdisc.data.schema import Column, Schema
 from eqdisc.data.tables import as_frame, read_table
 from eqdisc.data.target import Labelled, split_target
@@ -10,10 +11,12 @@ __all__ = [
     "Column",
     "Labelled",
     "Schema",
+    "Table",
     "as_frame",
     "as_numbers",
     "find_column",
     "match_column",
     "read_table",
+    "sampled",
     "split_target",
 ]

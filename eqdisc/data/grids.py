@@ -2,13 +2,15 @@
 
 import glob
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from eqdisc import cluster
 from eqdisc.arrays import Array
 from eqdisc.data.names import listed, match_column
 from eqdisc.errors import InputError
@@ -52,35 +54,63 @@ def expand(source: Any) -> list[Path]:
     return list(dict.fromkeys(paths))
 
 
+def is_grid(source: Any) -> bool:
+    return hasattr(source, "data_vars") or any(path.suffix.lower() in SUFFIXES for path in expand(source))
+
+
 def open_grid(source: Any) -> "Dataset | None":
     """Return the Dataset that a source is or holds, with fill values and packing undone, or else None."""
-    paths = expand(source)
-    if not hasattr(source, "data_vars") and not any(path.suffix.lower() in SUFFIXES for path in paths):
+    if not is_grid(source):
         return None
-    import xarray
+    if not (paths := expand(source)):
+        return cluster.computed(decoded(source)).load()
+    files = []
+    with as_one_grid(paths):
+        for path in paths:
+            with open_lazily(path, paths) as file:
+                files.append(file.load())
+        check_units(files)
+        return files[0] if len(files) == 1 else combined(list(map(with_time_axis, files)))
 
-    if not paths:
-        return _decoded(source)
+
+@contextmanager
+def as_one_grid(paths: Sequence[Path]) -> Iterator[None]:
+    """Turn a failure to read or join these files into an error that names them."""
     try:
-        parts = [_load(path) for path in paths]
-        _check_units(parts)
-        if len(parts) == 1:
-            return parts[0]
-        # Files of one time each often hold it as a scalar.
-        parts = [p.expand_dims("time") if "time" in p.coords and not p["time"].ndim else p for p in parts]
-        return xarray.combine_by_coords(
-            parts,
-            data_vars="all",
-            coords="minimal",
-            compat="no_conflicts",
-            join="exact",
-            combine_attrs="drop_conflicts",
-        )  # type: ignore[return-value]
+        yield
+    except InputError:
+        raise
     except (OSError, ValueError, RuntimeError) as error:
         raise InputError(
             f"Cannot read {listed(map(str, paths))} as one grid: {error}. Give NetCDF or Zarr files "
             "that hold other times or other variables on the same grid."
         ) from error
+
+
+def open_lazily(path: Path, among: Sequence[Path]) -> "Dataset":
+    import xarray
+
+    engine = "zarr" if path.is_dir() else "netcdf4"
+    with as_one_grid(among):
+        return decoded(xarray.open_dataset(path.resolve(), engine=engine, decode_cf=False, cache=False))
+
+
+def with_time_axis(file: "Dataset") -> "Dataset":
+    """Files of one time each often hold it as a scalar."""
+    return file.expand_dims("time") if "time" in file.coords and not file["time"].ndim else file
+
+
+def combined(files: Sequence["Dataset"]) -> Any:
+    import xarray
+
+    return xarray.combine_by_coords(
+        files,
+        data_vars="all",
+        coords="minimal",
+        compat="no_conflicts",
+        join="exact",
+        combine_attrs="drop_conflicts",
+    )
 
 
 def flatten(grid: "Dataset", needs: Iterable[str] = ()) -> pd.DataFrame:
@@ -89,7 +119,19 @@ def flatten(grid: "Dataset", needs: Iterable[str] = ()) -> pd.DataFrame:
     `attrs` gets "units" by column, the "dims" that the rows run over, the columns that are "coordinates",
     and "notes".
     """
-    dims = _row_dims(grid, list(needs))
+    return flatten_over(grid, row_dims(grid, list(needs)))
+
+
+def with_places(grid: "Dataset", dims: tuple[str, ...]) -> "Dataset":
+    """Write out the positions and areas of cells, which a block of the grid could not work out alone."""
+    areas = _areas(grid, dims)
+    grid = grid.assign_coords({dim: grid[dim].variable for dim in dims if dim not in grid.coords})
+    if areas is None or areas.name not in dims:
+        return grid
+    return grid.assign_coords({AREA: areas.variable})
+
+
+def flatten_over(grid: "Dataset", dims: tuple[str, ...]) -> pd.DataFrame:
     sizes = {dim: grid.sizes[dim] for dim in dims}
     columns: dict[str, Array] = {}
     units: dict[str, str] = {}
@@ -140,23 +182,16 @@ def unflatten(grid: "Dataset", dims: Sequence[str], columns: Mapping[str, Array]
     return bare.drop_encoding().assign({name: (dims, np.reshape(v, shape)) for name, v in columns.items()})
 
 
-def _load(path: Path) -> "Dataset":
-    import xarray
-
-    raw = xarray.load_dataset(path, engine="zarr" if path.is_dir() else "netcdf4", decode_cf=False)
-    return _decoded(raw)
-
-
-def _decoded(grid: "Dataset") -> "Dataset":
+def decoded(grid: "Dataset") -> "Dataset":
     import xarray
 
     # Months and years have no fixed length, so xarray refuses them. As numbers they are still in order.
     units = (str(variable.attrs.get("units", "")) for variable in grid.variables.values())
     dated = not any(unit.startswith(("months since", "years since")) for unit in units)
-    return xarray.decode_cf(grid, decode_times=dated, decode_timedelta=False).load()
+    return xarray.decode_cf(grid, decode_times=dated, decode_timedelta=False)
 
 
-def _check_units(parts: list["Dataset"]) -> None:
+def check_units(parts: list["Dataset"]) -> None:
     seen: dict[Any, str] = {}
     for name, variable in (item for part in parts for item in part.variables.items()):
         unit = variable.attrs.get("units")
@@ -164,7 +199,7 @@ def _check_units(parts: list["Dataset"]) -> None:
             raise ValueError(f"{name!r} is in {seen[name]!r} in one and in {unit!r} in another")
 
 
-def _row_dims(grid: "Dataset", needs: list[str]) -> tuple[str, ...]:
+def row_dims(grid: "Dataset", needs: list[str]) -> tuple[str, ...]:
     if not grid.data_vars:
         raise InputError("The Dataset has no variables. Check the file.")
     known = list(grid.data_vars)

@@ -1,5 +1,7 @@
 """What the scikit-learn estimators share: checking X, y and weights by that library's conventions."""
 
+import logging
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -8,10 +10,16 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, column_or_1d
 
+from eqdisc import cluster
 from eqdisc.arrays import Array
 from eqdisc.data.cells import as_numbers
+from eqdisc.data.sampling import Table, sampled
+from eqdisc.data.sizes import is_large
 from eqdisc.data.tables import read_table
+from eqdisc.data.target import Labelled
 from eqdisc.errors import InputError
+
+log = logging.getLogger(__name__)
 
 # A curve and its noise take three numbers, and fewer rows than twice that cannot test them.
 MIN_ROWS = 6
@@ -29,6 +37,27 @@ class TableRegressor(RegressorMixin, BaseEstimator):
         tags.input_tags.allow_nan = True
         return tags
 
+    def _training_table(self, X: Any, y: Any, sample_weight: Any, seed: int) -> Table:
+        """Return the rows in any number. `y` and `sample_weight` hold values, or name columns of X."""
+        if cluster.is_lazy(X) and (cluster.is_lazy(y) or hasattr(y, "dims")):
+            X, y, sample_weight = _as_columns(X, y, sample_weight)
+        if not isinstance(y, str):
+            frame, y, weights, target = self._training_rows(X, y, sample_weight)
+            if not is_large(len(y), frame.shape[1] + 1):
+                others = frame.iloc[:, :0]
+                return Table.whole(Labelled(frame, y, target, np.arange(len(y)), (), others, weights))
+            whole, target, weight = _as_columns(frame, y, None if sample_weight is None else weights)
+            return sampled(whole, target, frame.columns, weights=weight, seed=seed)
+        if not isinstance(X, Table):
+            if not isinstance(sample_weight, str | None):
+                raise InputError("y names a column of X, so sample_weight must too. Add the weights to X.")
+            X = sampled(X, y, weights=sample_weight or "auto", seed=seed)
+            for note in X.sample.notes:
+                log.info(note)
+        _check_target(X.sample.y, X.sample.target)
+        self._note_columns(X.sample.inputs.columns, named=True)
+        return X
+
     def _training_rows(self, X: Any, y: Any, sample_weight: Any) -> tuple[pd.DataFrame, Array, Array, str]:
         """Return the inputs, the target, weights of mean one, and the target's name."""
         frame, target = read_table(_checked(X)), name_of(y)
@@ -40,20 +69,12 @@ class TableRegressor(RegressorMixin, BaseEstimator):
             raise InputError(
                 "sample_weight is negative somewhere, or every weight is zero. Give weights ≥ 0."
             )
-        counts = not (weights % 1).any() and weights.mean() <= _MAX_REPEATS
-        if (
-            repeats := weights.astype(int) if counts else (weights > 0).astype(int)
-        ).max() > 1 or not repeats.all():
+        counts = _are_counts(weights)
+        repeats = weights.astype(int) if counts else (weights > 0).astype(int)
+        if (repeats != 1).any():
             rows = np.repeat(np.arange(len(y)), repeats)
             frame, y, weights = frame.iloc[rows], y[rows], np.ones(len(rows)) if counts else weights[rows]
-        if len(y) < MIN_ROWS:
-            raise InputError(
-                f"There are too few rows to fit (n_samples = {len(y)}). Give at least {MIN_ROWS}."
-            )
-        if y.min() == y.max():
-            raise InputError(
-                f"{target!r} is {y[0]:g} in every row, so there is nothing to explain. Check the column."
-            )
+        _check_target(y, target)
         self._note_columns(
             frame.columns, named=isinstance(X, pd.DataFrame) and list(X.columns) == list(frame.columns)
         )
@@ -76,8 +97,43 @@ class TableRegressor(RegressorMixin, BaseEstimator):
         return X
 
 
+def _check_target(y: Array, target: str) -> None:
+    if len(y) < MIN_ROWS:
+        raise InputError(f"There are too few rows to fit (n_samples = {len(y)}). Give at least {MIN_ROWS}.")
+    if y.min() == y.max():
+        raise InputError(
+            f"{target!r} is {y[0]:g} in every row, so there is nothing to explain. Check the column."
+        )
+
+
+def _are_counts(weights: Any) -> bool:
+    return bool(cluster.computed(~(weights % 1 != 0).any() & (weights.mean() <= _MAX_REPEATS)))
+
+
+def _as_columns(X: Any, y: Any, weights: Any) -> tuple[Any, str, str | None]:
+    """Return X with the target and any weights among its columns, and their names."""
+    target, weight = (unused(name, list(getattr(X, "columns", X))) for name in (name_of(y), "sample weight"))
+    if weights is None:
+        return X.assign(**{target: y}), target, None
+    X = X.assign(**{target: y, weight: weights})
+    if hasattr(X, "map_partitions") and _are_counts(X[weight]):
+        return X.map_partitions(_repeated, weight), target, weight
+    return X, target, weight
+
+
+def _repeated(frame: pd.DataFrame, counts: str) -> pd.DataFrame:
+    times = frame[counts].to_numpy(int)
+    # A negative count stays, to be refused.
+    return frame.assign(**{counts: np.sign(times)}).iloc[np.repeat(np.arange(len(frame)), np.abs(times))]
+
+
+def unused(name: str, taken: Iterable[str]) -> str:
+    """Return the name, lengthened until it is not taken."""
+    return unused(f"{name}_", taken) if name in taken else name
+
+
 def name_of(y: Any) -> str:
-    return str(getattr(y, "name", None) or "y")
+    return y if isinstance(y, str) else str(getattr(y, "name", None) or "y")
 
 
 def per_row(values: Any, rows: int, name: str) -> Array:

@@ -60,11 +60,11 @@ class Column:
         """Whether this is 1 where `source` is missing or infinite, and 0 elsewhere."""
         return self.name != self.source
 
-    def encode(self, cells: pd.Series) -> Array:
+    def encode(self, cells: pd.Series, warn: bool = True) -> Array:
         """Return finite numbers, or category codes with -1 for a label that training did not see."""
         if self.categories is not None:
             codes = as_labels(cells).set_categories(self.categories).codes
-            if unseen := np.count_nonzero(codes < 0):
+            if warn and (unseen := np.count_nonzero(codes < 0)):
                 log.warning(f"{unseen:,} rows have a category of {self.name!r} that training did not see.")
             return codes
         values = as_numbers(cells)
@@ -73,7 +73,7 @@ class Column:
             return ~finite
         if finite.all():
             return values
-        if not self.had_gaps:
+        if warn and not self.had_gaps:
             log.warning(
                 f"{self.name!r} is missing or infinite in {np.count_nonzero(~finite):,} rows, but never was "
                 f"in training. They take its median, {self.fill:.6g}."
@@ -144,12 +144,13 @@ class Schema:
             )
         return cls(tuple(columns), tuple(notes), tuple(frame.columns))
 
-    def encode(self, table: Any, names: Sequence[str] | None = None) -> Array:
+    def encode(self, table: Any, names: Sequence[str] | None = None, warn: bool = True) -> Array:
         """Return the float64 matrix (rows, inputs), stored column by column.
 
         Args:
             table: Its columns are matched by name; those of a bare array, by position.
             names: The encoded columns wanted, in order; by default all. The table needs only their sources.
+            warn: Whether to warn of gaps, labels and units that training did not see.
         """
         frame, units = _without_attrs(read_table(table, self.sources))
         if isinstance(table, np.ndarray | list | tuple) and _is_bare(frame):
@@ -165,11 +166,15 @@ class Schema:
 
         def read(column: Column) -> Array:
             source = column.source if column.source in frame else _respelled(strangers, column.source)
-            if column.units and _unit_key(units.get(source, column.units)) != _unit_key(column.units):
+            if (
+                warn
+                and column.units
+                and _unit_key(units.get(source, column.units)) != _unit_key(column.units)
+            ):
                 log.warning(
                     f"{source!r} is in {units[source]!r} here, but was in {column.units!r} in training."
                 )
-            return column.encode(frame[source])
+            return column.encode(frame[source], warn)
 
         @lru_cache(maxsize=1)
         def read_all(sources: tuple[str, ...]) -> Array:

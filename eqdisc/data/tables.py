@@ -1,20 +1,22 @@
 """One way in for every kind of table."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from eqdisc import cluster
 from eqdisc.data.grids import expand, flatten, open_grid
 from eqdisc.data.names import listed, match_column
 from eqdisc.data.sheets import read_delimited, read_excel
 from eqdisc.errors import InputError
 
+PARQUET = (".parquet", ".pq")
 _READERS = {
-    ".parquet": pd.read_parquet,
-    ".pq": pd.read_parquet,
+    **dict.fromkeys(PARQUET, pd.read_parquet),
     **dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods"], read_excel),
 }
 
@@ -23,14 +25,14 @@ def read_table(source: Any, needs: Iterable[str] = ()) -> pd.DataFrame:
     """Return a table whose columns have distinct text names.
 
     Args:
-        source: A DataFrame, an xarray Dataset, a dict of columns, an array (its columns become x0, x1, …),
-            or the path, pattern or list of CSV, TSV, Parquet, Excel, NetCDF or Zarr files.
+        source: A pandas or Dask DataFrame, an xarray Dataset, a dict of columns, an array (its columns become
+            x0, x1, …), or the path, pattern or list of CSV, TSV, Parquet, Excel, NetCDF or Zarr files.
         needs: Columns that will be used. In gridded data, their dimensions decide what a row is.
     """
     if (grid := open_grid(source)) is not None:
         return flatten(grid, needs)
     paths = expand(source)
-    frame = _stacked(paths) if paths else as_frame(source)
+    frame = _read_files(paths) if paths else as_frame(cluster.computed(source))
     if not all(isinstance(name, str) for name in frame.columns):
         frame = frame.rename(columns=str)
     if frame.columns.has_duplicates:
@@ -59,27 +61,50 @@ def as_frame(data: Any) -> pd.DataFrame:
     return data.add_prefix("x") if isinstance(data.columns, pd.RangeIndex) else data
 
 
-def _stacked(paths: list[Path]) -> pd.DataFrame:
-    """The rows of several files, which must have the same columns."""
-    first, *others = map(_read_file, paths)
-    for path, other in zip(paths[1:], others, strict=True):
-        other.columns = [match_column(first.columns, name) or name for name in other.columns]
-        if odd := sorted(set(first.columns) ^ set(other.columns)):
-            raise InputError(f"{paths[0]} and {path} differ in the columns {listed(odd)}. Make them alike.")
-    return pd.concat([first, *others], ignore_index=True) if others else first
+def stacked(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """Return the rows of the parts of one table. A category stays one, though the parts' labels differ."""
+    frame = pd.concat(frames, ignore_index=True)
+    lost = frames[0].select_dtypes("category").columns.difference(frame.select_dtypes("category").columns)
+    frame = frame.astype(dict.fromkeys(lost, "category")) if len(lost) else frame
+    frame.attrs = frames[0].attrs
+    return frame
 
 
-def _read_file(path: Path) -> pd.DataFrame:
+def named_like(columns: pd.Index, frame: pd.DataFrame, first: Path, path: Path) -> pd.DataFrame:
+    """Return a file's table with the columns of the first file, as that spells and orders them."""
+    if frame.columns.equals(columns):
+        return frame
+    frame.columns = [match_column(columns, name) or name for name in frame.columns]
+    if odd := sorted(set(columns) ^ set(frame.columns)):
+        raise InputError(f"{first} and {path} differ in the columns {listed(odd)}. Make them alike.")
+    return frame[columns]
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn a reader's failure into an error that names the file."""
     if not path.is_file() and not path.is_dir():
         raise InputError(f"{path} is a pipe or a device, which cannot be read twice. Save it as a file.")
     try:
-        frame = _READERS.get(path.suffix.lower(), read_delimited)(path)
+        yield
     except (InputError, MemoryError):
         raise
     except UnicodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8, Parquet or Excel.") from error
     except Exception as error:  # Each format's reader fails in ways of its own.
         raise InputError(f"Cannot read {path} as a table: {str(error).strip()}. Export it again.") from error
+
+
+def _read_files(paths: list[Path]) -> pd.DataFrame:
+    """The rows of several files, which must have the same columns."""
+    first = _read_file(paths[0])
+    others = [named_like(first.columns, _read_file(path), paths[0], path) for path in paths[1:]]
+    return stacked([first, *others]) if others else first
+
+
+def _read_file(path: Path) -> pd.DataFrame:
+    with reading(path):
+        frame = _READERS.get(path.suffix.lower(), read_delimited)(path)
     if frame.empty:
         raise InputError(f"{path} has no rows of data. Export it again.")
     return frame

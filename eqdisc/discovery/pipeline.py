@@ -3,23 +3,26 @@
 import logging
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from eqdisc.data import split_target
+from eqdisc import cluster, progress
+from eqdisc.data import sampled
 from eqdisc.data.profiles import Request
 from eqdisc.discovery.checkpoint import fit_or_resume
 from eqdisc.discovery.components import Searcher
 from eqdisc.discovery.conclusion import HeldOut, conclude, for_use, held_out_score
 from eqdisc.discovery.distil import Settings, distil
+from eqdisc.discovery.everything import all_rows, encoded
+from eqdisc.discovery.fingerprint import fingerprint
 from eqdisc.discovery.front import constant_equation
 from eqdisc.discovery.result import Discovery
-from eqdisc.discovery.rows import Rows
 from eqdisc.discovery.scores import compare
 from eqdisc.discovery.training import Training
 from eqdisc.discovery.validation import choose_split, leaks
@@ -64,11 +67,12 @@ def discover(
     validation: str | None = "auto",
     weights: str | None = "auto",
     checkpoint: str | os.PathLike[str] | None = None,
+    scheduler: Any = None,
 ) -> Discovery:
     """Find an equation for the distribution of one column given the others.
 
     Args:
-        table: A DataFrame, an xarray Dataset or a path.
+        table: A pandas or Dask DataFrame, an xarray Dataset or a path.
         inputs: The columns that may be used. By default, all but the target and `exclude`.
         likelihood: A family's name, or "auto" to choose one.
         max_order: The most inputs in one component of the GP. A formula may join more.
@@ -80,19 +84,23 @@ def discover(
             "auto", or None for no such rows. The final constants use all rows in any case.
         weights: A column of row weights, or None. "auto" weights the cells of a grid by their areas.
         checkpoint: A file in which the GP is kept before the search. A like run resumes from it.
+        scheduler: The address of a Dask scheduler, or a `distributed.Client`, whose workers do the work.
     """
     from eqdisc.gp import AdditiveGP
 
     allowed = choose_operators(operators)
     if not isinstance(max_constants, Integral) or max_constants < 1:
         raise InputError(f"max_constants is {max_constants!r}. Give a whole number, such as 30.")
-    data = split_target(table, target, inputs, exclude, weights)
-    if likelihood != "auto":
-        for_target(likelihood, data.y, data.target)
-    split = choose_split(data, validation, seed)
-    train = np.flatnonzero(~split.test) if split else np.arange(len(data.y))
-    with open_engines(engine) as engines, threadpool_limits(1, "blas"), np.errstate(all="ignore"):
-        known = data.take(train) if split else data
+    with ExitStack() as stack:
+        stack.enter_context(cluster.connected(scheduler, table))
+        whole = sampled(table, target, inputs, exclude, weights, seed)
+        data = whole.sample
+        if likelihood != "auto":
+            whole.check(partial(for_target, likelihood, target=data.target))
+        split = choose_split(data, validation, seed)
+        engines = stack.enter_context(open_engines(engine))
+        stack.enter_context(threadpool_limits(1, "blas"))
+        stack.enter_context(np.errstate(all="ignore"))
         model = AdditiveGP(
             likelihood,
             max_order,
@@ -101,31 +109,43 @@ def discover(
             surface_pressure=surface_pressure,
             resolution=resolution,
         )
-        model = fit_or_resume(model, known, checkpoint)
-        notes = [*data.notes, *model.schema_.notes, *leaks(data)]
+        model = fit_or_resume(model, split.known(whole) if split else whole, checkpoint)
+        schema = model.schema_
+        notes = [*data.notes, *schema.notes, *leaks(data)]
         for note in notes:
             log.info(note)
-        everything = Rows(model.schema_.names, model.encode(data.inputs), data.y, data.weights)
-        rows = everything.take(train) if split else everything
-        test = everything.take(np.flatnonzero(split.test)) if split else None
-        working = rows.working(model.likelihood_, np.ascontiguousarray(model.predict_f(known.inputs)[0].T))
+        at_hand = encoded(schema, schema.names, data)
+        rows = at_hand.take(np.flatnonzero(~split.test)) if split else at_hand
+        f = model.predict_f(data.inputs[~split.test] if split else data.inputs)[0]
+        working = rows.working(model.likelihood_, np.ascontiguousarray(f.T))
         settings = Settings(max_order, max_constants, allowed, any_family=likelihood == "auto")
         found = distil(model, rows, working, searcher(engines, allowed, seed), settings)
-        front = conclude(found.front, found.chosen, found.dispersion, test, everything)
+        unseen, how = split.unseen(whole) if split else (None, "")
+        test = unseen and replace(encoded(schema, schema.names, unseen, warn=False), parent=at_hand)
+        with progress.step("Refitting to all the rows"):
+            everything = all_rows(whole, at_hand, schema, found.chosen.equation.inputs)
+            front = conclude(found.front, found.chosen, found.dispersion, test, everything)
+            # The GP's refit needs the memory.
+            del everything
         chosen, held_out, scores = found.front.index(found.chosen), None, None
-        if split and test:
-            unseen = data.take(split.test)
-            scores = compare(
-                for_use(found.chosen), model.schema_, model, unseen, split.description, _CRPS_ROWS
-            )
+        if unseen and test:
+            scores = compare(for_use(found.chosen), schema, model, unseen, how, _CRPS_ROWS)
             gp = scores.figures["GP"]["NLL"]
             constant = held_out_score(constant_equation(model.likelihood_, rows).equation, test)
-            held_out = HeldOut(len(test), split.description, constant, gp, front[chosen].held_out)
-            model.refit(data.inputs, pd.Series(data.y, name=data.target), data.weights)
+            held_out = HeldOut(len(test), how, constant, gp, front[chosen].held_out)
+            model.refit(whole, data.target)
+        training = Training(
+            weights,
+            validation,
+            seed,
+            fingerprint(whole, schema),
+            at_hand,
+            split.test if split else None,
+        )
     return Discovery(
         target=data.target,
-        rows=len(data.y),
-        schema=model.schema_,
+        rows=whole.count,
+        schema=schema,
         front=tuple(front),
         chosen=chosen,
         held_out=held_out,
@@ -135,7 +155,7 @@ def discover(
         notes=tuple(notes),
         gp=model,
         operators=allowed,
-        training=Training.of(everything, split.test if split else None, weights, validation, seed),
+        training=training,
         scores=scores,
         units=data.inputs.attrs.get("units", {}).get(data.target, ""),
     )

@@ -1,9 +1,10 @@
 """The training rows, and how well an equation fits them."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from eqdisc.formulas.expression import Expression, name_constants, slots, variab
 from eqdisc.likelihoods.likelihood import Likelihood
 from eqdisc.symbolic.domain import is_safe_nearby, stretch
 from eqdisc.symbolic.refit import Objective, Quadratic
+
+T = TypeVar("T")
 
 # A chunk's temporary arrays fit in the processor's cache.
 _CHUNK = 16_384
@@ -81,7 +84,7 @@ class Rows:
         return -float(log_prob.sum() if self.weights is None else log_prob @ self.weights)
 
     def _score(self, likelihood: Likelihood, latents: Array) -> tuple[Array, Array]:
-        gradient, information = self._to_fit(likelihood).score(self.outcomes(likelihood), latents)
+        gradient, information = likelihood.score(self.outcomes(likelihood), latents)
         if self.weights is None:
             return gradient, information
         return gradient * self.weights, information * self.weights
@@ -112,9 +115,17 @@ class Rows:
 
     def loss(self, equation: Equation) -> float:
         """Return the weighted negative log-likelihood that fits minimise."""
-        likelihood = self._to_fit(equation.likelihood)
+        return self._summed(
+            partial(Rows._own_loss, fitting=self._to_fit(equation.likelihood), equation=equation)
+        )
+
+    def _summed(self, function: Callable[["Rows"], T]) -> T:
+        """Return the function's sum over the parts of the rows, of which there is one here."""
+        return function(self)
+
+    def _own_loss(self, fitting: Likelihood, equation: Equation) -> float:
         with np.errstate(all="ignore"):
-            return sum(chunk._loss(likelihood, chunk.latents(equation)) for _, chunk in self.chunks())
+            return sum(chunk._loss(fitting, chunk.latents(equation)) for _, chunk in self.chunks())
 
     def loss_at(self, likelihood: Likelihood, latents: Array) -> float:
         return self._loss(self._to_fit(likelihood), latents)
@@ -125,7 +136,7 @@ class Rows:
         return self._loss(equation.likelihood, self.latents(equation)) / float(total)
 
     def working(self, likelihood: Likelihood, latents: Array) -> "Working":
-        gradient, weights = self._score(likelihood, latents)
+        gradient, weights = self._score(self._to_fit(likelihood), latents)
         return Working(
             latents, np.divide(gradient, weights, out=np.zeros_like(weights), where=weights > 0), weights
         )
@@ -158,24 +169,28 @@ class Rows:
         """Return the negative log-likelihood over `dispersion`, with its Fisher information."""
 
         def objective(trees: Sequence[Expression]) -> Quadratic:
-            order = {constant.name: place for place, constant in enumerate(slots(name_constants(trees))[1])}
-            latents = untie(likelihood, trees)
-            places = [np.array([order[one.name] for one in slots([tree])[1]], dtype=int) for tree in latents]
-            loss, gradient, curvature = 0.0, np.zeros(len(order)), np.zeros((len(order), len(order)))
-            for _, chunk in self.chunks():
-                values, slopes = zip(*(jacobian(tree, chunk.columns) for tree in latents), strict=True)
-                f = np.array(values)
-                loss += chunk._loss(self._to_fit(likelihood), f)
-                if not -_IMPOSSIBLE * len(self) < loss < math.inf:
-                    loss = math.inf
-                    break
-                for own, rows, g, h in zip(places, slopes, *chunk._score(likelihood, f), strict=True):
-                    gradient[own] -= rows @ g
-                    rows *= np.sqrt(h)
-                    curvature[np.ix_(own, own)] += rows @ rows.T
+            own = partial(Rows._own_quadratic, fitting=self._to_fit(likelihood), trees=trees)
+            loss, gradient, curvature = self._summed(own)
             return Quadratic(loss / dispersion, gradient / dispersion, curvature / dispersion)
 
         return objective
+
+    def _own_quadratic(self, fitting: Likelihood, trees: Sequence[Expression]) -> tuple[float, Array, Array]:
+        order = {constant.name: place for place, constant in enumerate(slots(name_constants(trees))[1])}
+        latents = untie(fitting, trees)
+        places = [np.array([order[one.name] for one in slots([tree])[1]], dtype=int) for tree in latents]
+        loss, gradient, curvature = 0.0, np.zeros(len(order)), np.zeros((len(order), len(order)))
+        for _, chunk in self.chunks():
+            values, slopes = zip(*(jacobian(tree, chunk.columns) for tree in latents), strict=True)
+            f = np.array(values)
+            loss += chunk._loss(fitting, f)
+            if not -_IMPOSSIBLE * len(self) < loss < math.inf:
+                return math.inf, gradient, curvature
+            for own, rows, g, h in zip(places, slopes, *chunk._score(fitting, f), strict=True):
+                gradient[own] -= rows @ g
+                rows *= np.sqrt(h)
+                curvature[np.ix_(own, own)] += rows @ rows.T
+        return loss, gradient, curvature
 
 
 @dataclass(frozen=True, eq=False)

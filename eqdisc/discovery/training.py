@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from eqdisc.arrays import Array
-from eqdisc.data import Schema, split_target
+from eqdisc.data import Schema, sampled
 from eqdisc.data.names import listed
+from eqdisc.discovery.everything import encoded
+from eqdisc.discovery.fingerprint import fingerprint
 from eqdisc.discovery.rows import Rows
 from eqdisc.discovery.validation import choose_split
 from eqdisc.errors import InputError
@@ -22,7 +24,8 @@ class Training:
 
     Attributes:
         weights, validation, seed: As they were given to `discover`.
-        test: Which rows were held out, if any were.
+        rows: All of a small table, or the sample of a large one.
+        test: Which of those were held out, if any were.
     """
 
     weights: str | None
@@ -32,20 +35,12 @@ class Training:
     rows: Rows | None = None
     test: Array | None = None
 
-    @classmethod
-    def of(
-        cls, rows: Rows, test: Array | None, weights: str | None, validation: str | None, seed: int
-    ) -> "Training":
-        return cls(weights, validation, seed, _fingerprint(rows), rows, test)
-
     def restored(self, table: Any, schema: Schema, target: str) -> "Training":
         """Return this with the rows of `table`, after checking that it is the same table, in any order."""
-        data = split_target(table, target, weights=self.weights)
-        # The split may depend on which columns were inputs.
-        kept = [name for name in data.inputs if name in schema.sources]
-        data = replace(data, inputs=data.inputs[kept], others=data.table.drop(columns=kept))
-        rows = Rows(schema.names, schema.encode(data.table), data.y, data.weights)
-        changed = ~np.isclose(_fingerprint(rows), self.fingerprint, rtol=_TOLERANCE, atol=_TOLERANCE).all(
+        whole = sampled(table, target, schema.sources, weights=self.weights, seed=self.seed)
+        data = whole.sample
+        rows = encoded(schema, schema.names, data)
+        changed = ~np.isclose(fingerprint(whole, schema), self.fingerprint, _TOLERANCE, _TOLERANCE).all(
             axis=1
         )
         if changed.any():
@@ -80,14 +75,3 @@ class Training:
             saved["weights"],
         )
         return replace(training, rows=rows, test=saved["test"])
-
-
-def _fingerprint(rows: Rows) -> Array:
-    """For the target, the weights and each input: the count and three means, in any order of rows."""
-
-    def unit(values: Array) -> Array:
-        return (values - values.min()) / (np.ptp(values) or 1.0)
-
-    y, count = unit(rows.y), len(rows)
-    columns = [rows.y, np.ones(count) if rows.weights is None else rows.weights, *rows.matrix.T]
-    return np.array([[count, np.arcsinh(x.mean()), unit(x).mean(), unit(x) @ y / count] for x in columns])

@@ -2,14 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from eqdisc.arrays import Array
-from eqdisc.data import Labelled, find_column
+from eqdisc.data import Labelled, Table, find_column
 from eqdisc.data.coordinates import places, time_column, time_order
+from eqdisc.data.keys import codes
 from eqdisc.data.names import listed
+from eqdisc.discovery import rules
 from eqdisc.errors import InputError
 
 HELD_OUT = 0.2
@@ -22,14 +25,37 @@ TILES = (9, 18)
 # An input is suspect when it alone explains this share of the variance of the target's ranks.
 LEAK_SHARE = 0.97
 _LEAK_BINS, _LEAK_ROWS = 50, 20_000
+# Dates that are enough to show whether the day or the month comes first.
+_DATES = 1000
 
 
 @dataclass(frozen=True)
 class Split:
-    """`test` marks the held-out rows, and `description` says which they are: "a random 20% of the rows"."""
+    """Which rows are held out.
+
+    Attributes:
+        test: Marks them among the rows at hand.
+        description: Says which they are, as in "a random 20% of the rows".
+        rule: Marks them in any part of a large table.
+    """
 
     test: Array
     description: str
+    rule: rules.Rule
+
+    def known(self, table: Table) -> Table:
+        """Return the rows to train on."""
+        if table.large:
+            return table.where(partial(rules.opposite, self.rule))
+        return Table.whole(table.sample.take(~self.test))
+
+    def unseen(self, table: Table) -> tuple[Labelled, str]:
+        """Return the rows to score on, which in a large table are a sample, and say which they are."""
+        if not table.large:
+            return table.sample.take(self.test), self.description
+        held = table.where(self.rule, self.test.mean())
+        some = held.fair_sample
+        return some, ("a sample of " if len(some.y) < held.count else "") + self.description
 
 
 def choose_split(data: Labelled, validation: str | None, seed: int) -> Split | None:
@@ -42,7 +68,8 @@ def choose_split(data: Labelled, validation: str | None, seed: int) -> Split | N
     for kind in y < 0, y == 0, y == 1, y > 1, y % 1 != 0:
         if kind.any() and test[kind].all():
             test[np.flatnonzero(kind)[y[kind].argmin()]] = False
-    return Split(test, split.description) if test.any() else None
+    spared = data.subset(split.test & ~test).keys
+    return Split(test, split.description, partial(rules.sparing, split.rule, spared)) if test.any() else None
 
 
 def hold_out(data: Labelled, by: str = "auto", seed: int = 0) -> Split:
@@ -57,29 +84,45 @@ def hold_out(data: Labelled, by: str = "auto", seed: int = 0) -> Split:
         order = time_order(table[name])
         if order.max() + 1 >= (MIN_BLOCKS if by == "auto" else 2):
             # Rows with no time come first, and so are trained on.
-            return _last_blocks(order + 1, f"the last {{}} of the rows by {name!r}")
+            test = _last_blocks(order + 1)
+            first = np.flatnonzero(test)[order[test].argmin()]
+            known = table[name].iloc[[*np.flatnonzero(order >= 0)[:_DATES], first]]
+            return _split(test, f"the last {{}} of the rows by {name!r}", partial(rules.since, name, known))
     if by in ("auto", "space") and (position := places(table)) is not None:
-        tiles = _tiles(*position)
-        if tiles.max() + 1 >= (MIN_BLOCKS if by == "auto" else 2):
-            return _last_blocks(_shuffled(tiles, rng), "{} of the rows, in whole tiles of the map")
+        edges = [
+            pd.cut(own, count, labels=False, retbins=True)[1]
+            for own, count in zip(position, TILES, strict=True)
+        ]
+        tiles, numbers = np.unique(rules.tiles_of(position, edges), return_inverse=True)
+        if len(tiles) >= (MIN_BLOCKS if by == "auto" else 2):
+            test = _last_blocks(_shuffled(numbers, rng))
+            rule = partial(rules.in_tiles, edges, np.unique(tiles[numbers[test]]))
+            return _split(test, "{} of the rows, in whole tiles of the map", rule)
     if by in ("time", "space"):
         needed = "a column of times" if by == "time" else "columns 'lat' and 'lon'"
         raise InputError(f"Holding out by {by} needs {needed} with several values. Name a column of groups.")
     if by in ("auto", "random"):
-        return _last_blocks(_shuffled(_row_order(data), rng), "a random {} of the rows")
+        rule = partial(rules.at_random, HELD_OUT)
+        test = rule(data) if len(data.keys) else _last_blocks(_shuffled(_row_order(data), rng))
+        return _split(test, "a random {} of the rows", rule)
     name = find_column(table.columns, by)
     groups = pd.factorize(table[name].astype(str), sort=True, use_na_sentinel=False)[0]
     if not groups.any():
         raise InputError(f"Column {name!r} has one value, so no group can be held out. Choose another.")
-    return _last_blocks(_shuffled(groups, rng), f"{{}} of the rows, in whole groups of {name!r}")
+    test, words = _last_blocks(_shuffled(groups, rng)), codes(table[name])
+    rule = partial(rules.in_groups, name, np.unique(words[test]), np.unique(words[~test]), HELD_OUT)
+    return _split(test, f"{{}} of the rows, in whole groups of {name!r}", rule)
 
 
-def _last_blocks(blocks: Array, description: str) -> Split:
+def _split(test: Array, description: str, rule: rules.Rule) -> Split:
+    return Split(test, description.replace("{}", f"{test.mean():.0%}", 1), rule)
+
+
+def _last_blocks(blocks: Array) -> Array:
     """Hold out the blocks of the highest numbers, as near to the wanted share as whole blocks come."""
     numbers, counts = np.unique(blocks, return_counts=True)
     shares = 1 - np.cumsum(counts)[: max(len(counts) - 1, 1)] / len(blocks)
-    test = blocks > numbers[np.argmin(np.abs(shares - HELD_OUT))]
-    return Split(test, description.replace("{}", f"{test.mean():.0%}", 1))
+    return blocks > numbers[np.argmin(np.abs(shares - HELD_OUT))]
 
 
 def _shuffled(blocks: Array, rng: np.random.Generator) -> Array:
@@ -95,14 +138,6 @@ def _row_order(data: Labelled) -> Array:
     numbers = np.empty(len(order), int)
     numbers[order] = np.arange(len(order))
     return numbers
-
-
-def _tiles(latitude: Array, longitude: Array) -> Array:
-    row, column = (
-        np.nan_to_num(pd.cut(values, count, labels=False))
-        for values, count in zip((latitude, longitude), TILES, strict=True)
-    )
-    return np.unique(row * TILES[1] + column, return_inverse=True)[1]
 
 
 def leaks(data: Labelled) -> list[str]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -34,6 +35,10 @@ class Axis:
     marginal: Marginal
     warp: Warp | None
     _bases: dict[float, "Basis"] = field(default_factory=dict, repr=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Travel without the bases, which are far larger than the rest."""
+        return {**vars(self), "_bases": {}}
 
     @classmethod
     def learn(cls, column: int, x: Array, categorical: bool) -> "Axis":
@@ -122,6 +127,10 @@ class Basis:
     trace: float
     eigenvalues: Array
     coefficients: Array
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Travel without the tables, which are quicker to compute than to send."""
+        return {name: value for name, value in vars(self).items() if name in self.__dataclass_fields__}
 
     @classmethod
     def solve(cls, axis: Axis, lengthscale: float) -> "Basis":

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, fields
+from functools import partial
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, Self
 
@@ -15,6 +16,7 @@ from eqdisc.arrays import Array
 from eqdisc.data import Schema
 from eqdisc.data.profiles import Request, find_profiles, without_levels
 from eqdisc.data.regressor import TableRegressor, name_of, per_row
+from eqdisc.data.sampling import checked_seed
 from eqdisc.errors import InputError
 from eqdisc.gp import state
 from eqdisc.gp.comparison import Standing
@@ -65,7 +67,10 @@ class AdditiveGP(TableRegressor):
         self.resolution = resolution
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn the components, their hyperparameters and the posterior."""
+        """Learn the components, their hyperparameters and the posterior.
+
+        `y` and `sample_weight` may name columns of X. A large file is then read a part at a time.
+        """
         job, target = self._job(X, y, sample_weight), name_of(y)
         step = self.resolution
         if step is not None and not (isinstance(step, Real) and 0 < step <= np.ptp(job.y)):
@@ -73,7 +78,7 @@ class AdditiveGP(TableRegressor):
                 f"resolution is {step!r}. Give the step to which {target!r} was rounded, such as 0.1."
             )
         names = candidates(job.y) if self.likelihood == "auto" else [self.likelihood]
-        families = [for_target(name, job.y, target).rounded(step) for name in names]
+        families = [job.table.check(partial(for_target, name, target=target)).rounded(step) for name in names]
         schema = Schema.learn(job.frame)
         profiles = find_profiles(schema, self.profiles, self.surface_pressure)
         # The matrices are small, and a second BLAS thread stalls whenever its core is busy.
@@ -88,7 +93,7 @@ class AdditiveGP(TableRegressor):
     def refit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Solve for the posterior on other rows, with the likelihood and the kernel as they are."""
         likelihood, job = self.likelihood_, self._job(X, y, sample_weight)
-        likelihood.check(job.y, name_of(y))
+        job.table.check(partial(likelihood.check, target=name_of(y)))
         with threadpool_limits(1, "blas"):
             self.fitted_ = job.refit(self.fitted_)
         return self
@@ -189,10 +194,8 @@ class AdditiveGP(TableRegressor):
     def _job(self, X: Any, y: Any, sample_weight: Any) -> Job:
         if not isinstance(self.max_order, Integral) or not 1 <= self.max_order <= MAX_ORDER:
             raise InputError(f"max_order is {self.max_order!r}. Give a whole number from 1 to {MAX_ORDER}.")
-        if not isinstance(self.seed, Integral | None) or (self.seed or 0) < 0:
-            raise InputError(f"seed is {self.seed!r}. Give a whole number ≥ 0.")
-        frame, y, weights, _ = self._training_rows(X, y, sample_weight)
-        return Job(frame, y, weights, self.max_order, np.random.default_rng(self.seed))
+        table = self._training_table(X, y, sample_weight, checked_seed(self.seed))
+        return Job(table, self.max_order, np.random.default_rng(self.seed))
 
     def _columns(self, X: Any) -> Array:
         """Encode X, of which only the columns in use need be there."""

@@ -2,19 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
 
 from eqdisc.arrays import Array
-from eqdisc.data import Schema
+from eqdisc.data import Labelled, Schema, Table
 from eqdisc.data.profiles import with_derived
 from eqdisc.data.vertical import Profile
 from eqdisc.gp import comparison
 from eqdisc.gp.axis import Axis
 from eqdisc.gp.components import Component
 from eqdisc.gp.posterior import Posterior
-from eqdisc.gp.rows import Rows
+from eqdisc.gp.rows import AnyRows, PartedRows, Rows
 from eqdisc.gp.sobol import decompose
 from eqdisc.gp.stand_ins import StandIn, find_stand_ins
 from eqdisc.gp.training import resolve, train
@@ -40,55 +41,77 @@ class Fitted:
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """A checked table, with the settings that every stage needs."""
+    """A checked table, with the settings that every stage needs.
 
-    frame: pd.DataFrame
-    y: Array
-    weights: Array
+    `frame`, `y` and `weights` are the rows at hand: all of a small table, or the sample of a large one.
+    """
+
+    table: Table
     max_order: int
     rng: np.random.Generator
+
+    @property
+    def frame(self) -> pd.DataFrame:
+        return self.table.sample.inputs
+
+    @property
+    def y(self) -> Array:
+        return self.table.sample.y
+
+    @cached_property
+    def weights(self) -> Array:
+        return _weights(self.table.sample)
 
     def run(self, scalars: Schema, profiles: Sequence[Profile], families: Sequence[Likelihood]) -> Fitted:
         likelihood, standings = families[0], []
         schema = self._derive(scalars, profiles, likelihood)
-        rows = self._rows(schema)
-        if len(families) > 1 and len(rows) >= comparison.MIN_ROWS:
-            standings = comparison.compare(
-                rows, schema.encode(self.frame), families, self.max_order, self.rng
-            )
+        few, matrix = self._at_hand(schema)
+        if len(families) > 1 and len(few) >= comparison.MIN_ROWS:
+            standings = comparison.compare(few, matrix, families, self.max_order, self.rng)
             name = next(one.likelihood for one in standings if one.chosen)
             likelihood = next(family for family in families if family.name == name)
             if profiles and likelihood is not families[0]:
                 schema = self._derive(scalars, profiles, likelihood)
-                rows = self._rows(schema)
+                few, matrix = self._at_hand(schema)
+        rows = self._all(schema, few)
         posterior = train(rows, likelihood, self.max_order, self.rng)
         stand_ins = find_stand_ins(rows.sample(_STAND_IN_ROWS, self.rng), posterior.axes, schema.names)
         return Fitted(schema, posterior, self._components(schema, rows, posterior), standings, stand_ins)
 
     def refit(self, fitted: Fitted) -> Fitted:
         """Solve again for the posterior on this table, with the kernel and all else as they are."""
-        rows = Rows.place(fitted.posterior.axes, fitted.schema.encode(self.frame), self.y, self.weights)
+        rows = self.place(fitted.schema, fitted.posterior.axes)
         posterior = resolve(rows, fitted.posterior)
         return replace(
             fitted, posterior=posterior, components=self._components(fitted.schema, rows, posterior)
         )
 
-    def _rows(self, schema: Schema) -> Rows:
+    def place(self, schema: Schema, axes: Sequence[Axis]) -> AnyRows:
+        """Return all the rows on these axes."""
+        return self._all(schema, Rows.place(axes, schema.encode(self.frame), self.y, self.weights))
+
+    def _at_hand(self, schema: Schema) -> tuple[Rows, Array]:
+        """Return the rows at hand on axes that are learned from them, and as they are encoded."""
         matrix = schema.encode(self.frame)
-        axes = [Axis.learn(j, matrix[:, j], c.categories is not None) for j, c in enumerate(schema.columns)]
-        return Rows.place(axes, matrix, self.y, self.weights)
+        return Rows.place(learn_axes(schema, matrix), matrix, self.y, self.weights), matrix
+
+    def _all(self, schema: Schema, at_hand: Rows) -> AnyRows:
+        if not self.table.large:
+            return at_hand
+        parts = self.table.parts.map(partial(_placed, schema, at_hand.axes)).kept()
+        return PartedRows(at_hand, parts, self.table.count)
 
     def _derive(self, scalars: Schema, profiles: Sequence[Profile], likelihood: Likelihood) -> Schema:
         if not profiles:
             return scalars
-        rows = self._rows(scalars)
+        rows = self._at_hand(scalars)[0]
         some = np.sort(rows.shuffled(self.rng)[:_VERTICAL_ROWS])
         values = [(profile, scalars.encode(self.frame, profile.sources)[some]) for profile in profiles]
         return with_derived(
             scalars, learn_vertical_inputs(rows[some], values, likelihood, self.max_order), self.frame
         )
 
-    def _components(self, schema: Schema, rows: Rows, posterior: Posterior) -> list[Component]:
+    def _components(self, schema: Schema, rows: AnyRows, posterior: Posterior) -> list[Component]:
         points, names = rows.sample(_SOBOL_ROWS, self.rng).points(), schema.names
         components = [
             Component(parameter.name, tuple(names[i] for i in part.terms[0].inputs), share, latent, part)
@@ -96,3 +119,17 @@ class Job:
             for part, share in decompose(latent, points, len(rows), self.rng)
         ]
         return sorted(components, key=lambda component: -component.index)
+
+
+def learn_axes(schema: Schema, matrix: Array) -> list[Axis]:
+    return [Axis.learn(j, matrix[:, j], c.categories is not None) for j, c in enumerate(schema.columns)]
+
+
+def _weights(data: Labelled) -> Array:
+    return np.ones(len(data.y)) if data.weights is None else data.weights
+
+
+def _placed(schema: Schema, axes: Sequence[Axis], data: Labelled) -> Rows:
+    rows = Rows.place(axes, schema.encode(data.inputs, warn=False), data.y.copy(), _weights(data))
+    # A pass takes its axes from the latents.
+    return replace(rows, axes=(), alone=False)

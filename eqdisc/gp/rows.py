@@ -1,8 +1,8 @@
 """Training rows, taken a chunk at a time so that memory stays flat."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from eqdisc.arrays import Array
 from eqdisc.gp.axis import Axis
 from eqdisc.gp.terms import Interpolations, Points
+from eqdisc.parts import LocalParts, Parts
 
 # Large enough to hide Python's overhead, small enough for a chunk's arrays to stay in the cache.
 _CHUNK = 4096
@@ -25,12 +26,17 @@ def chunks(count: int) -> Iterator[slice]:
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Inputs as positions on their axes' grids, shape (inputs, rows), with each row's outcome and weight."""
+    """Inputs as positions on their axes' grids, shape (inputs, rows), with each row's outcome and weight.
+
+    Attributes:
+        alone: False for one part among many, which must not fill the memory with caches of its own.
+    """
 
     axes: tuple[Axis, ...]
     positions: Array
     y: Array
     weights: Array
+    alone: bool = True
 
     @classmethod
     def place(cls, axes: Sequence[Axis], matrix: Array, y: Array, weights: Array) -> "Rows":
@@ -44,7 +50,18 @@ class Rows:
 
     def __getitem__(self, rows: Array | slice) -> "Rows":
         positions = self.positions[:, rows] if isinstance(rows, slice) else self.positions.take(rows, axis=1)
-        return Rows(self.axes, positions, self.y[rows], self.weights[rows])
+        return replace(self, positions=positions, y=self.y[rows], weights=self.weights[rows])
+
+    @property
+    def parts(self) -> Parts["Rows"]:
+        return LocalParts.of([self])
+
+    @property
+    def at_hand(self) -> "Rows":
+        return self
+
+    def changed(self, change: Callable[["Rows"], "Rows"]) -> "Rows":
+        return change(self)
 
     def sample(self, count: int, rng: np.random.Generator) -> "Rows":
         """Return that many rows at random, or all of them."""
@@ -86,7 +103,7 @@ class Rows:
         return pool[asked], pool[np.concatenate(nearest)]
 
     def points(self, rows: slice = slice(None)) -> Points:
-        small = self.positions.size <= _MAX_REMEMBERED
+        small = self.alone and self.positions.size <= _MAX_REMEMBERED
         shared = self._interpolations[rows.start, rows.stop] if small else None
         return Points(self.positions[:, rows], len(self.y[rows]), shared)
 
@@ -96,3 +113,31 @@ class Rows:
 
     def batches(self) -> Iterator[tuple[slice, Points]]:
         return ((chunk, self.points(chunk)) for chunk in chunks(len(self)))
+
+
+@dataclass(frozen=True, eq=False)
+class PartedRows:
+    """The rows of a large table. Passes sum over its `parts`, and all else uses the sample `at_hand`."""
+
+    at_hand: Rows
+    parts: Parts[Rows]
+    count: int
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        return self.at_hand.axes
+
+    def __len__(self) -> int:
+        return self.count
+
+    def sample(self, count: int, rng: np.random.Generator) -> Rows:
+        """Return that many rows at random, or all that are at hand."""
+        return self.at_hand.sample(count, rng)
+
+    def changed(self, change: Callable[[Rows], Rows]) -> "PartedRows":
+        """Return what a function that treats each row alone makes of the rows."""
+        parts = self.parts.map(change).kept()
+        return PartedRows(change(self.at_hand), parts, parts.sum(len))
+
+
+AnyRows = Rows | PartedRows

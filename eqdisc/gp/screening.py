@@ -1,18 +1,19 @@
 """Shortlist the terms that could explain what a latent's fit leaves, among all inputs and their pairs."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import product
 
 import numpy as np
 
 from eqdisc.arrays import Array
 from eqdisc.gp.axis import SMOOTH
+from eqdisc.gp.rows import Rows
 from eqdisc.gp.sparsity import InclusionPrior
 from eqdisc.gp.terms import Term, blocks, features
-from eqdisc.gp.working import WorkingProblem
+from eqdisc.gp.working import Expansion, WorkingProblem
 
 # Lengthscales and numbers of features for a first look. The evidence refines them afterwards.
 _SMOOTH_SIZE = 6
@@ -40,21 +41,19 @@ class _Lead:
 def shortlist(problem: WorkingProblem, prior: InclusionPrior, max_order: int) -> list[Term]:
     """Return promising terms of unit variance. One may repeat a present term's inputs, at a finer scale."""
     present = [term.inputs for term in problem.latent.terms[1:]]
-    bins = np.rint(problem.rows.positions).astype(np.int16)
-
     known = sorted({i for inputs in present for i in inputs})
-    novelty = 1 - problem.rows.explained_by(known)
+    novelty = 1 - problem.rows.at_hand.explained_by(known)
     novelty[known] = 1
 
     def passing(lead: _Lead) -> bool:
         share = _LENIENCY * (novelty[lead.inputs[0]] if len(lead.inputs) == 1 else 1)
         return lead.worth > share * prior.price(lead.inputs, present) and problem.latent.admits(lead.inputs)
 
-    mains = sorted(_main_effects(problem, bins), key=lambda lead: -lead.worth)
+    mains = sorted(_main_effects(problem), key=lambda lead: -lead.worth)
     leads = list(filter(passing, mains))[:_MAX_MAIN_EFFECTS]
     interactions: dict[tuple[int, ...], _Lead] = {}
     uses: Counter[int] = Counter()
-    for lead in sorted(_interactions(problem, bins, max_order), key=lambda lead: -lead.worth):
+    for lead in sorted(_interactions(problem, max_order), key=lambda lead: -lead.worth):
         if len(interactions) == _MAX_INTERACTIONS or lead.worth < 0:
             break
         crowded = max(uses[i] for i in lead.inputs) >= _MAX_INTERACTIONS_OF_AN_INPUT
@@ -68,42 +67,62 @@ def shortlist(problem: WorkingProblem, prior: InclusionPrior, max_order: int) ->
     ]
 
 
-def _main_effects(problem: WorkingProblem, bins: Array) -> Iterator[_Lead]:
-    for axis, own in zip(problem.rows.axes, bins, strict=True):
-        own = own.astype(np.intp)
-        slope = np.bincount(own, problem.slope, len(axis.grid))
-        information = np.bincount(own, problem.information, len(axis.grid)) * problem.dispersion
+def _bins(positions: Array) -> Array:
+    return np.rint(positions).astype(np.intp)
+
+
+def _histograms(sizes: Sequence[int], rows: Rows, own: Expansion) -> list[tuple[Array, Array]]:
+    """Sum the slope and the information at each point of each input's grid."""
+    return [
+        (np.bincount(bins, own.slope, size), np.bincount(bins, own.information, size))
+        for bins, size in zip(map(_bins, rows.positions), sizes, strict=True)
+    ]
+
+
+def _main_effects(problem: WorkingProblem) -> Iterator[_Lead]:
+    axes = problem.rows.axes
+    sums = problem.rows.parts.sum(partial(_histograms, [len(axis.grid) for axis in axes]), problem.expansions)
+    for axis, (slope, information) in zip(axes, sums, strict=True):
         leads = []
         for lengthscale, size in (SMOOTH, _SMOOTH_SIZE), (_ROUGH, _ROUGH_SIZE):
             table = axis.basis(lengthscale).orthonormal[:size]
-            squares = (table @ slope) ** 2 / (table**2 @ information + 1e-300)
+            squares = (table @ slope) ** 2 / (table**2 @ information * problem.dispersion + 1e-300)
             leads.append(_Lead(float(_worth(squares, len(table), 1)), (axis.column,), lengthscale, size))
         yield max(leads, key=lambda lead: lead.worth)
 
 
-def _interactions(problem: WorkingProblem, bins: Array, max_order: int) -> Iterator[_Lead]:
+def _pair_sums(
+    tables: Sequence[Array], size: int, anchors: Sequence[Term], unit: float, rows: Rows, own: Expansion
+) -> tuple[Array, Array]:
+    """Return each product of two features and an anchor, summed against the slope, and its variance."""
+    count, ranks = len(tables), np.array([[len(table)] for table in tables], dtype=np.float32)
+    scores = np.zeros((len(anchors), count * size, count * size))
+    variances = np.zeros((len(anchors), count, count))
+    for chunk, points in rows.batches():
+        values = np.zeros((count, size, points.count), dtype=np.float32)
+        for positions, table, out in zip(rows.positions[:, chunk], tables, values, strict=True):
+            table.take(_bins(positions), axis=1, out=out[: len(table)], mode="clip")
+        flat = values.reshape(count * size, -1)
+        spread = np.einsum("ikn,ikn->in", values, values) / ranks
+        for k, anchor in enumerate(features(anchors, points)):
+            scores[k] += (flat * np.float32(anchor * own.slope[chunk] / np.sqrt(unit))) @ flat.T
+            scaled = spread * np.float32(anchor * np.sqrt(own.information[chunk] / unit))
+            variances[k] += scaled @ scaled.T
+    return scores, variances
+
+
+def _interactions(problem: WorkingProblem, max_order: int) -> Iterator[_Lead]:
     """Score every pair, alone and as the partner of each anchor, which gives the higher orders."""
-    count, rows = bins.shape
+    count, rows = len(problem.rows.axes), len(problem.rows)
     if min(max_order, count) < 2:
         return
     anchors = [Term.leading(()), *_anchors(problem, max_order)]
     size = int(np.clip(np.sqrt(_PAIR_BUDGET / (rows * len(anchors))) / count, 1 + (len(anchors) == 1), 6))
     tables = [axis.basis(SMOOTH).orthonormal[:size].astype(np.float32) for axis in problem.rows.axes]
-    ranks = np.array([[len(table)] for table in tables], dtype=np.float32)
     # Scaled to a mean information of one, which float32 can hold whatever the target's units.
-    unit = problem.information.mean()
-    slope = problem.slope / np.sqrt(unit * problem.dispersion)
-    scores = np.zeros((len(anchors), count * size, count * size))
-    variances = np.zeros((len(anchors), count, count))
-    for chunk, points in problem.rows.batches():
-        values = np.zeros((count, size, points.count), dtype=np.float32)
-        for own, table, out in zip(bins[:, chunk], tables, values, strict=True):
-            table.take(own, axis=1, out=out[: len(table)], mode="clip")
-        flat = values.reshape(count * size, -1)
-        energy = np.einsum("ikn,ikn->in", values, values) / ranks
-        for k, anchor in enumerate(features(anchors, points)):
-            scores[k] += (flat * np.float32(anchor * slope[chunk])) @ flat.T
-            variances[k] += (energy * np.float32(anchor**2 * problem.information[chunk] / unit)) @ energy.T
+    over = partial(_pair_sums, tables, size, anchors, problem.total_information / rows)
+    scores, variances = problem.rows.parts.sum(over, problem.expansions)
+    variances *= problem.dispersion
     squares = scores.reshape(-1, count, size, count, size).transpose(0, 1, 3, 2, 4) ** 2
     worths = _worth(squares.reshape(*variances.shape, -1) / (variances[..., None] + 1e-30), size, 2)
     for anchor, worth in zip(anchors, worths, strict=True):

@@ -33,7 +33,7 @@ def select(
     model.revisit()
     if model.grow():
         model.revisit()
-    information = problem.information.sum()
+    information = problem.total_information
     chosen = sorted(model.chosen.values(), key=lambda choice: -choice.gain)
     terms = [
         Term.resolved(choice.bases, choice.variance, information, len(problem.rows)) for choice in chosen
@@ -46,14 +46,14 @@ class _Model:
 
     def __init__(self, problem: WorkingProblem, shortlist: Sequence[Term], prior: InclusionPrior) -> None:
         latent, self._prior = problem.latent, prior
-        self._information = problem.information.sum() / problem.dispersion
+        self._information = problem.total_information / problem.dispersion
         terms = [*map(_widened, latent.terms), *shortlist]
         self._frames = [
             Frame(term, self._information, latent.scale, FEATURE_PRICE * prior.rows / problem.dispersion)
             for term in terms
         ]
         self._blocks = blocks(terms)
-        gram, moment = problem.sums(terms, problem.information * problem.f + problem.slope)
+        gram, moment = problem.sums(terms)
         norms = np.sqrt(np.concatenate([term.eigenvalues for term in terms]))
         self._gram = gram / np.outer(norms, norms) / problem.dispersion
         self._moment = moment / norms / problem.dispersion

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from operator import itemgetter
 
 import numpy as np
 from scipy import linalg
@@ -9,9 +11,10 @@ from scipy import linalg
 from eqdisc.arrays import Array
 from eqdisc.gp.latent import Design, Latent
 from eqdisc.gp.matrices import cholesky, weighted_gram
-from eqdisc.gp.rows import Rows
+from eqdisc.gp.rows import AnyRows, Rows
 from eqdisc.likelihoods import Factor
 from eqdisc.likelihoods.quadrature import Quadrature, full_order
+from eqdisc.parts import Parts, add
 
 Chunk = tuple[slice, list[Design]]
 
@@ -51,16 +54,19 @@ class Fit:
     """Latents, and what one pass over the rows found at them.
 
     Attributes:
-        f: The mean of each latent in each row.
-        slopes: g, the derivative of each row's weighted E[log p] in `f`.
+        rows: How many rows there were.
+        by_row: In each part, each latent's mean f in each row, and g, the derivative of the row's weighted
+            E[log p] in f. Those of a large table are not held, so each use of them costs a pass.
+        peaks: The largest mean of each latent.
         gradients: For each latent, Φg − mean, which is the ELBO's gradient in the mean of q.
         targets: For each latent, I + Φ diag(h) Φᵀ, which is the precision that a full step would give.
     """
 
     latents: tuple[Latent, ...]
     elbo: float
-    f: Array
-    slopes: Array
+    rows: int
+    by_row: Parts[tuple[Array, Array]]
+    peaks: Array
     gradients: list[Array]
     targets: list[Array]
 
@@ -75,17 +81,42 @@ class Fit:
             )
 
 
-def solve(rows: Rows, factor: Factor, latents: Sequence[Latent], effort: Effort) -> Fit:
+@dataclass(frozen=True, eq=False)
+class _Sums:
+    """What some rows add to a `Fit`. Its size does not depend on their number."""
+
+    expected: float
+    peaks: Array
+    pulls: list[Array]
+    grams: list[Array]
+
+    def __add__(self, other: "_Sums") -> "_Sums":
+        sums = add((self.pulls, self.grams), (other.pulls, other.grams))
+        return _Sums(self.expected + other.expected, np.maximum(self.peaks, other.peaks), *sums)
+
+
+def solve(rows: AnyRows, factor: Factor, latents: Sequence[Latent], effort: Effort) -> Fit:
     """Step from these latents to the optimum, shortening any step that lowers the ELBO."""
     count = len(latents)
     order = int(np.clip((effort.evaluations / len(rows)) ** (1 / count), 2, full_order(count)))
-    small = len(rows) * sum(len(latent.mean) for latent in latents) <= _MAX_KEPT
-    kept = list(_designs(rows, latents)) if small else None
+    small = isinstance(rows, Rows) and len(rows) * sum(len(latent.mean) for latent in latents) <= _MAX_KEPT
+    kept = list(_designs(rows.at_hand, latents)) if small else None
 
     def evaluate(trial: Sequence[Latent]) -> Fit:
         # A step that is too long may overflow. Its ELBO is then not finite, and it is taken back.
         with np.errstate(all="ignore"):
-            return _pass(rows, kept or _designs(rows, trial), factor, trial, order)
+            passes = rows.parts.map(partial(_pass, factor, trial, order, kept))
+            passes = passes.kept() if isinstance(rows, Rows) else passes
+            sums = passes.sum(itemgetter(0))
+            return Fit(
+                tuple(trial),
+                sums.expected - sum(latent.divergence for latent in trial),
+                len(rows),
+                passes.map(itemgetter(1)),
+                sums.peaks,
+                [pull - latent.mean for pull, latent in zip(sums.pulls, trial, strict=True)],
+                [gram + np.eye(len(gram)) for gram in sums.grams],
+            )
 
     best, rate = evaluate(latents), 1.0
     for _ in range(effort.passes):
@@ -105,21 +136,22 @@ def _designs(rows: Rows, latents: Sequence[Latent]) -> Iterator[Chunk]:
         yield chunk, [latent.design(points) for latent in latents]
 
 
-def _pass(rows: Rows, designs: Iterable[Chunk], factor: Factor, latents: Sequence[Latent], order: int) -> Fit:
-    elbo = -sum(latent.divergence for latent in latents)
-    f, slopes = np.empty((2, len(latents), len(rows)))
-    gradients = [-latent.mean for latent in latents]
-    targets = [np.eye(len(latent.mean)) for latent in latents]
-    for chunk, design in designs:
+def _pass(
+    factor: Factor, latents: Sequence[Latent], order: int, designs: Iterable[Chunk] | None, rows: Rows
+) -> tuple[_Sums, tuple[Array, Array]]:
+    total, (f, slopes) = 0.0, np.empty((2, len(latents), len(rows)))
+    pulls = [np.zeros_like(latent.mean) for latent in latents]
+    grams = [np.zeros_like(latent.precision) for latent in latents]
+    for chunk, design in designs or _designs(rows, latents):
         moments = np.array([latent.moments(own) for latent, own in zip(latents, design, strict=True)])
         expected, g, h = Quadrature(moments[:, 0], moments[:, 1], order).derivatives(factor, rows.y[chunk])
         weights = rows.weights[chunk]
-        elbo += weights @ expected
+        total += weights @ expected
         f[:, chunk], slopes[:, chunk] = moments[:, 0], weights * g
         for i, own in enumerate(design):
-            gradients[i] += own.features @ slopes[i, chunk]
-            targets[i] += weighted_gram(own.features, weights * h[i])
-    return Fit(tuple(latents), elbo, f, slopes, gradients, targets)
+            pulls[i] += own.features @ slopes[i, chunk]
+            grams[i] += weighted_gram(own.features, weights * h[i])
+    return _Sums(total, f.max(axis=1, initial=-np.inf), pulls, grams), (f, slopes)
 
 
 def _step(latent: Latent, gradient: Array, target: Array, rate: float) -> Latent:

@@ -3,14 +3,16 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
 from eqdisc import progress
 from eqdisc.gp.latent import Latent
 from eqdisc.gp.posterior import Posterior
-from eqdisc.gp.rows import Rows
+from eqdisc.gp.rows import AnyRows, Rows
 from eqdisc.gp.screening import shortlist
 from eqdisc.gp.selection import select
 from eqdisc.gp.solver import FINE, ROUGH, Effort, Fit, solve
@@ -35,7 +37,7 @@ _MIN_SAMPLE, _GROWTH, _LATER_ROUNDS = 4000, 8, 3
 
 
 def train(
-    rows: Rows,
+    rows: AnyRows,
     likelihood: Likelihood,
     max_order: int,
     rng: np.random.Generator,
@@ -48,7 +50,7 @@ def train(
         start: For each parameter, a latent with an intercept alone. By default, plain ones.
     """
     latents: list[Latent] = []
-    for factor in likelihood.for_fitting(rows.y).factors:
+    for factor in likelihood.for_fitting(rows.at_hand.y).factors:
         own = observed(rows, factor)
         with progress.step(f"Fitting the GP for {', '.join(p.name for p in factor.density.parameters)}"):
             found = start[factor.latents] or constant_latents(own, factor)
@@ -61,36 +63,38 @@ def train(
     return Posterior(likelihood, tuple(latents))
 
 
-def resolve(rows: Rows, posterior: Posterior) -> Posterior:
+def resolve(rows: AnyRows, posterior: Posterior) -> Posterior:
     """Return the optimal posterior on these rows, for the same kernels."""
-    factors = posterior.likelihood.for_fitting(rows.y).factors
+    factors = posterior.likelihood.for_fitting(rows.at_hand.y).factors
     fits = [solve(observed(rows, one), one, posterior.latents[one.latents], FINE) for one in factors]
     return replace(posterior, latents=tuple(chain(*map(_with_ceilings, fits, factors))))
 
 
 def _with_ceilings(fit: Fit, factor: Factor) -> list[Latent]:
     return [
-        replace(latent, ceiling=float(f.max() + np.log(_HEADROOM))) if parameter.link == LOG else latent
-        for latent, f, parameter in zip(fit.latents, fit.f, factor.density.parameters, strict=True)
+        replace(latent, ceiling=float(peak + np.log(_HEADROOM))) if parameter.link == LOG else latent
+        for latent, peak, parameter in zip(fit.latents, fit.peaks, factor.density.parameters, strict=True)
     ]
 
 
-def observed(rows: Rows, factor: Factor) -> Rows:
+def observed(rows: AnyRows, factor: Factor) -> Any:
     """Return the rows that a factor explains, with its outcome as their y."""
+    return rows.changed(partial(_observed, factor))
+
+
+def _observed(factor: Factor, rows: Rows) -> Rows:
     chosen, outcome = factor.observe(rows.y)
     return replace(rows[chosen], y=outcome)
 
 
-def constant_latents(rows: Rows, factor: Factor) -> list[Latent]:
-    starts = zip(factor.density.start(rows.y), factor.density.scales(rows.y), strict=True)
+def constant_latents(rows: AnyRows, factor: Factor) -> list[Latent]:
+    starts = zip(factor.density.start(rows.at_hand.y), factor.density.scales(rows.at_hand.y), strict=True)
     return [Latent.constant(float(offset), float(scale), len(rows)) for offset, scale in starts]
 
 
 def set_back(fit: Fit, before: Fit) -> bool:
     """Say whether new terms did clear harm, as they can where the likelihood is far from quadratic."""
-    return not (
-        fit.elbo > before.elbo - _SETBACK - _SETBACK_PER_ROW * fit.f.shape[1] and np.isfinite(fit.promise)
-    )
+    return not (fit.elbo > before.elbo - _SETBACK - _SETBACK_PER_ROW * fit.rows and np.isfinite(fit.promise))
 
 
 def improve(
@@ -109,14 +113,14 @@ def improve(
     return latents, total
 
 
-def _samples(rows: Rows, rng: np.random.Generator) -> list[Rows]:
+def _samples(rows: AnyRows, rng: np.random.Generator) -> list[AnyRows]:
     if len(rows) < _MIN_SAMPLE * _GROWTH / 2:
         return [rows]
     return [*_samples(rows.sample(max(len(rows) // _GROWTH, _MIN_SAMPLE), rng), rng), rows]
 
 
 def _search(
-    rows: Rows, factor: Factor, latents: Sequence[Latent], max_order: int, rounds: int, finish: Effort
+    rows: AnyRows, factor: Factor, latents: Sequence[Latent], max_order: int, rounds: int, finish: Effort
 ) -> Fit:
     fresh = all(len(latent.terms) == 1 for latent in latents)
     waiting = CENTRE_FIRST if fresh and factor.density.varying_spread else 0
@@ -129,7 +133,7 @@ def _search(
             len(rows),
             [(len(a.terms), len(a.mean)) for a in fit.latents],
         )
-        new, gain = improve(working_problems(rows, factor.density, fit), factor, max_order, number >= waiting)
+        new, gain = improve(working_problems(rows, factor, fit), factor, max_order, number >= waiting)
         settled = gain < _SETTLED + _SETTLED_PER_ROW * len(rows)
         last = (settled and number >= waiting) or number == rounds - 1
         # If the changes do harm together, one latent's change alone may still help.

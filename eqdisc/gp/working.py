@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from operator import itemgetter
 
 import numpy as np
 from scipy import linalg
@@ -9,10 +11,11 @@ from scipy import linalg
 from eqdisc.arrays import Array
 from eqdisc.gp.latent import Latent
 from eqdisc.gp.matrices import cholesky, weighted_gram
-from eqdisc.gp.rows import Rows
-from eqdisc.gp.solver import Fit
+from eqdisc.gp.rows import AnyRows, Rows
+from eqdisc.gp.solver import ROUGH, Fit, solve
 from eqdisc.gp.terms import Term, features
-from eqdisc.likelihoods import Density
+from eqdisc.likelihoods import Density, Factor
+from eqdisc.parts import Parts
 
 # The least information with which a row holds on to its latent when the terms change. A row that says
 # next to nothing could otherwise be thrown so far that its exponential overflows.
@@ -24,55 +27,90 @@ _OUTLIER, _CLEARLY = 3.0, 3.5
 _MISFIT = 0.15
 # Signal that is not yet fitted makes neighbours alike too, so the discount must leave enough to find it.
 _MAX_REDUNDANCY, _MIN_ROWS_LEFT = 6.0, 1000
+_ONE_PASS = replace(ROUGH, passes=0)
+
+
+@dataclass(frozen=True, eq=False)
+class Expansion:
+    """log p(y | f + δ) ≈ Σ slope · δ − information · δ² / 2 in some rows. `f` is less its baseline."""
+
+    f: Array
+    slope: Array
+    information: Array
 
 
 @dataclass(frozen=True, eq=False)
 class WorkingProblem:
-    """log p(y | f + δ) ≈ Σ slope · δ − information · δ² / 2, for one latent with the others held still.
+    """The likelihood as a function of one latent, with the others held still.
 
     Attributes:
-        f: The latent's mean in each row, less its baseline.
+        expansions: One for each part of the rows.
         dispersion: How much more sums of slopes scatter than the likelihood expects; at least one.
             Evidence is divided by it, so that outliers or shared errors are not taken for structure.
     """
 
-    rows: Rows
+    rows: AnyRows
     latent: Latent
-    f: Array
-    slope: Array
-    information: Array
+    expansions: Parts[Expansion]
+    total_information: float
     dispersion: float
 
-    def sums(self, terms: Sequence[Term], response: Array) -> tuple[Array, Array]:
-        """Return Φ diag(information) Φᵀ and Φ response for the features Φ of these terms."""
-        size = sum(map(len, terms))
-        gram, moment = np.zeros((size, size)), np.zeros(size)
-        for chunk, points in self.rows.batches():
-            matrix = features(terms, points)
-            gram += weighted_gram(matrix, self.information[chunk])
-            moment += matrix @ response[chunk]
-        return gram, moment
+    @property
+    def slope(self) -> Array:
+        """In each row, where the rows are in one piece."""
+        return self.expansions.only.slope
+
+    @property
+    def information(self) -> Array:
+        """In each row, where the rows are in one piece."""
+        return self.expansions.only.information
+
+    def sums(self, terms: Sequence[Term], hold: float = 0.0, step: float = 1.0) -> tuple[Array, Array]:
+        """Return Φ diag(h) Φᵀ and Φ (h f + step · slope) for these terms, where h = information + hold."""
+        return self.rows.parts.sum(partial(_sums, terms, hold, step), self.expansions)
 
     def rebased(self, terms: Sequence[Term]) -> Latent:
         """Return the latent with these terms that is nearest to the present one, part of a step on."""
-        held = replace(self, information=self.information + _MIN_HOLD / self.latent.scale**2)
-        gram, moment = held.sums(terms, held.information * self.f + _FIRST_STEP * self.slope)
+        gram, moment = self.sums(terms, _MIN_HOLD / self.latent.scale**2, _FIRST_STEP)
         precision = gram + np.eye(len(gram))
         mean = linalg.cho_solve((cholesky(precision), True), moment)
         return replace(self.latent, terms=tuple(terms), mean=mean, precision=precision)
 
 
-def working_problems(rows: Rows, density: Density, fit: Fit) -> list[WorkingProblem]:
+def _sums(terms: Sequence[Term], hold: float, step: float, rows: Rows, own: Expansion) -> tuple[Array, Array]:
+    size, information = sum(map(len, terms)), own.information + hold
+    gram, moment, response = np.zeros((size, size)), np.zeros(size), information * own.f + step * own.slope
+    for chunk, points in rows.batches():
+        matrix = features(terms, points)
+        gram += weighted_gram(matrix, information[chunk])
+        moment += matrix @ response[chunk]
+    return gram, moment
+
+
+def working_problems(rows: AnyRows, factor: Factor, fit: Fit) -> list[WorkingProblem]:
+    expand, few = partial(_expansions, factor.density, fit.latents), rows.at_hand
+    every = rows.parts.map(expand, fit.by_row).kept()
+    totals = rows.parts.sum(_totals, every)
+    near = every.only if few is rows else expand(few, solve(few, factor, fit.latents, _ONE_PASS).by_row.only)
     problems = []
-    for latent, f, slope, fisher in zip(
-        fit.latents, fit.f, fit.slopes, density.information(*fit.f), strict=True
-    ):
-        information = rows.weights * fisher
-        scatter = max(1.0, (slope**2 / rows.weights).sum() / information.sum())
-        dispersion = scatter * _redundancy(rows, slope / np.sqrt(rows.weights * information + 1e-300))
-        varying = f - latent.baseline(rows.points())
-        problems.append(WorkingProblem(rows, latent, varying, slope, information, dispersion))
+    for i, (latent, (squares, information), own) in enumerate(zip(fit.latents, totals, near, strict=True)):
+        residuals = own.slope / np.sqrt(few.weights * own.information + 1e-300)
+        dispersion = max(1.0, squares / information) * _redundancy(few, residuals)
+        problems.append(WorkingProblem(rows, latent, every.map(itemgetter(i)), information, dispersion))
     return problems
+
+
+def _expansions(
+    density: Density, latents: Sequence[Latent], rows: Rows, by_row: tuple[Array, Array]
+) -> list[Expansion]:
+    return [
+        Expansion(f - latent.baseline(rows.points()), slope.copy(), rows.weights * fisher)
+        for latent, f, slope, fisher in zip(latents, *by_row, density.information(*by_row[0]), strict=True)
+    ]
+
+
+def _totals(rows: Rows, expansions: list[Expansion]) -> list[tuple[float, float]]:
+    return [((own.slope**2 / rows.weights).sum(), own.information.sum()) for own in expansions]
 
 
 def _redundancy(rows: Rows, residuals: Array) -> float:

@@ -86,8 +86,7 @@ class _MovingGP:
         return True
 
     def _linearise(self, own_rows: Sequence[Rows], placed: dict[Axis, Direction]) -> None:
-        densities = [factor.density for factor in self._factors]
-        self._problems = list(map(working_problems, own_rows, densities, self._fits))
+        self._problems = list(map(working_problems, own_rows, self._factors, self._fits))
         self.latents = [
             Sensitivity(problem, factor.observe(self._scalars.y)[0])
             for factor, problems in zip(self._factors, self._problems, strict=True)
@@ -124,7 +123,7 @@ def _with_inputs(scalars: Rows, directions: Sequence[Direction]) -> Rows:
 
 def _carried(problem: WorkingProblem, rows: Rows, moved: dict[Axis, Axis]) -> WorkingProblem:
     """The same response on the new inputs, with the terms that still have all of theirs as a start."""
-    information = problem.information.sum()
+    information = problem.total_information
     terms = [
         Term.resolved(
             [moved[b.axis].basis(b.lengthscale) for b in term.bases], term.variance, information, len(rows)

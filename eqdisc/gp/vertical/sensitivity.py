@@ -26,7 +26,7 @@ class Sensitivity:
 
     @cached_property
     def points(self) -> Points:
-        return self.problem.rows.points()
+        return self.problem.rows.at_hand.points()
 
     @cached_property
     def _features(self) -> Array:
@@ -43,7 +43,7 @@ class Sensitivity:
     def slope(self, axis: Axis, values: Array) -> Array:
         """Return ∂f/∂z in each row, for the input z that has this axis and these values in all the rows."""
         latent, step = self.problem.latent, _STEP * values.std()
-        positions = dict(enumerate(self.problem.rows.positions))
+        positions = dict(enumerate(self.problem.rows.at_hand.positions))
         moved = Points(
             positions | {axis.column: axis.positions(values[self.chosen] + step)}, self.points.count
         )

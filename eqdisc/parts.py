@@ -1,0 +1,78 @@
+"""Data in parts, and sums over them. The parts are in this process, or on the workers of a Dask cluster."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+def add(*values: Any) -> Any:
+    """Add values of one shape: tuples and lists place by place, and anything else by its `+`."""
+    if isinstance(values[0], tuple | list):
+        return type(values[0])(add(*place) for place in zip(*values, strict=True))
+    return reduce(lambda total, value: total + value, values)
+
+
+class Parts(ABC, Generic[T]):
+    """At least one part, in a fixed order.
+
+    A function gets a part, and then the matching part of each of `others`. It must change none of them and
+    give the same result every time, since a part that is lost with its worker is made again. It must also
+    pickle, as a module's function or a `partial` of one does.
+    """
+
+    @abstractmethod
+    def map(self, function: Callable[..., U], *others: "Parts[Any]") -> "Parts[U]":
+        """Return the function's results, which are computed anew on each use unless they are `kept`."""
+
+    @abstractmethod
+    def kept(self) -> "Parts[T]":
+        """Return the same parts, held in memory where they are."""
+
+    @abstractmethod
+    def sum(self, function: Callable[..., U], *others: "Parts[Any]") -> U:
+        """Return the function's results, joined by `add`."""
+
+    @abstractmethod
+    def beside(self, values: Iterable[U]) -> "Parts[U]":
+        """Return one value for each part, in the form that `others` takes."""
+
+    @abstractmethod
+    def __iter__(self) -> Iterator[T]:
+        """Bring the parts here, a few at a time."""
+
+    @property
+    def only(self) -> T:
+        """The one part of data that is in one piece."""
+        (part,) = self
+        return part
+
+
+@dataclass(frozen=True)
+class LocalParts(Parts[T]):
+    """Parts that `stream` yields one after another, so that one at a time is in memory."""
+
+    stream: Callable[[], Iterable[T]]
+
+    @classmethod
+    def of(cls, parts: Iterable[U]) -> "LocalParts[U]":
+        return LocalParts(tuple(parts).__iter__)
+
+    def map(self, function: Callable[..., U], *others: Parts[Any]) -> Parts[U]:
+        return LocalParts(lambda: map(function, self, *others))
+
+    def kept(self) -> Parts[T]:
+        return self.of(self)
+
+    def sum(self, function: Callable[..., U], *others: Parts[Any]) -> U:
+        return reduce(add, self.map(function, *others))
+
+    def beside(self, values: Iterable[U]) -> Parts[U]:
+        return self.of(values)
+
+    def __iter__(self) -> Iterator[T]:
+        return iter(self.stream())
