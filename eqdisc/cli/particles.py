@@ -48,6 +48,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the column of source strengths, 'learn' or 'equal'",
     )
     add("--no-normalise", dest="normalise", action="store_false", help="drop the factor 1/N")
+    add(
+        "--prior",
+        metavar="TEXT",
+        action="append",
+        default=[],
+        help="what is known of the kernel, such as 'ZeroBeyond(r, 2.5)'; may be repeated",
+    )
     add("--engine", default="auto", choices=["auto", "builtin", "pysr"], help="the search for formulas")
     add("--seed", type=int, default=0, help="the seed of that search")
     add_result_arguments(parser)
@@ -68,6 +75,7 @@ def run(arguments: argparse.Namespace) -> None:
         strengths=None if arguments.strengths == "equal" else arguments.strengths,
         normalise=arguments.normalise,
         dt=arguments.dt,
+        priors=arguments.prior,
     ).fit(arguments.file)
     # The fit is safe on disk whatever happens to the search.
     model.save(folder / RESULT)
@@ -101,5 +109,6 @@ def _facts(model: Any) -> dict[str, Any]:
         "parameters": model.parameters,
         "constants": model.constants,
         "held_out": model.held_out_ and asdict(model.held_out_),
+        "priors": model.prior_checks(),
         "notes": model.law_.notes,
     }

@@ -84,7 +84,7 @@ class Block:
         tracks = self.motion.causal if causal else self.motion.estimated
         apart = causal and ALIGNMENT in structure.kinds
         learned = structure.learn_strengths and (estimate.strengths.tobytes(), estimate.values.tobytes())
-        key = structure.grid, structure.kinds, learned, apart
+        key = structure.grid, structure.kinds, structure.reaches, learned, apart
         sums = self._sums.pop(key, None)
         if sums is None:
             while sum(each.size for each in self._sums.values()) > REMEMBERED:

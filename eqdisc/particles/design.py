@@ -13,11 +13,18 @@ from eqdisc.particles.splines import Grid
 from eqdisc.particles.tracks import Tracks
 
 DISTANCE, ALIGNMENT = "phi", "psi"
+# A kernel's kind, the type that it acts on and the type that exerts it.
+Key = tuple[str, int, int]
 
 
 @dataclass(frozen=True)
 class Structure:
-    """Which terms a model has."""
+    """Which terms a model has.
+
+    Attributes:
+        cutoff: No pair is formed beyond this distance.
+        reaches: Kernels that are zero from a distance of their own, each with that distance.
+    """
 
     order: int
     force: Force
@@ -27,11 +34,15 @@ class Structure:
     grid: Grid
     learn_strengths: bool = False
     learn_masses: bool = False
+    reaches: tuple[tuple[Key, float], ...] = ()
 
     @property
-    def kernels(self) -> list[tuple[str, int, int]]:
-        """Each kernel's kind, the type that it acts on and the type that exerts it."""
+    def kernels(self) -> list[Key]:
         return list(product(self.kinds, range(self.types), range(self.types)))
+
+    def reach(self, kernel: int) -> float:
+        """Return the distance from which a kernel is zero, which may be infinite."""
+        return min(dict(self.reaches).get(self.kernels[kernel], np.inf), self.cutoff or np.inf)
 
     @property
     def uses_velocity(self) -> bool:
@@ -93,7 +104,8 @@ def pair_sums(tracks: Tracks, structure: Structure, estimate: Estimate) -> Array
     sums = np.zeros((tracks.dimensions, len(tracks) * width))
     coefficients = (estimate.values @ grid.interpolation.T).ravel()
     strength = tracks.strength * estimate.strengths[tracks.particle]
-    uniform = bool((strength == 1).all())
+    uniform = bool((strength == 1).all()) and not structure.reaches
+    reaches = np.array([structure.reach(kernel) for kernel in range(len(structure.kernels))])
     for pairs in iterate_pairs(tracks, structure.cutoff) if structure.kinds else ():
         cell, weights = grid.locate(pairs.distance)
         for index, kind in enumerate(structure.kinds):
@@ -110,12 +122,14 @@ def pair_sums(tracks: Tracks, structure: Structure, estimate: Estimate) -> Array
                     kernel = kernel + types * tracks.species[target] + tracks.species[source]
                 column = kernel * grid.size + cell
                 place = target * width + column
+                acts = pairs.distance < reaches[kernel] if structure.reaches else 1.0
+                factor = 1.0 if uniform else acts * strength[source]
                 for shift, term in enumerate(terms):
-                    for total, values in zip(sums, term if uniform else term * strength[source], strict=True):
+                    for total, values in zip(sums, term if uniform else term * factor, strict=True):
                         add.at(total[shift:], place, values)
                 if structure.learn_strengths:
                     force = sum(coefficients[column + shift] * term for shift, term in enumerate(terms))
-                    for total, values in zip(sums, force * tracks.strength[source], strict=True):
+                    for total, values in zip(sums, force * acts * tracks.strength[source], strict=True):
                         add.at(total, target * width + splines + tracks.particle[source], values)
     sums = sums.reshape(tracks.dimensions, len(tracks), width)
     sums /= tracks.divisor[tracks.frame, None]

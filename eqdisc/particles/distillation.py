@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from eqdisc import progress
+from eqdisc.arrays import Array
 from eqdisc.formulas.evaluation import evaluate
 from eqdisc.formulas.expression import Apply, Constant, Expression, Number, Variable, add, is_call, walk
 from eqdisc.formulas.operators import FUNCTIONS
@@ -15,10 +16,12 @@ from eqdisc.particles.judging import Judge, Refitted
 from eqdisc.particles.law import Law
 from eqdisc.symbolic.algebra import gather, tidy
 from eqdisc.symbolic.engine import Candidate, Engine, SearchTarget, search
-from eqdisc.symbolic.polish import prune, snap
+from eqdisc.symbolic.polish import prune, snap, unsnap
 from eqdisc.symbolic.refit import refit
 
 POINTS = 120
+# A known value counts as this many points of the search.
+REPEATS = 12
 # This many of the best forms from each engine are refitted on the tracks.
 REFITTED = 12
 # A formula this short and close, in nats, leaves too little to gain from another search.
@@ -31,11 +34,16 @@ def distil(law: Law, kernel: int, engines: Sequence[Engine], seed: int) -> Formu
     """Return the formula of least description length, which is zero if the kernel has no support."""
     judge, found = Judge(law, kernel), list[Refitted]()
     target = replace(search_target(judge), seed=seed)
+    duty = judge.likelihood.duty
+    needed = law.acts(kernel) or (duty is not None and not duty.is_met(Number(0.0)))
     with progress.step("Searching for formulas"):
-        for attempt in (search_kernel, search_force, _search_within_cutoff) if law.acts(kernel) else ():
+        for attempt in (search_kernel, search_force, _search_within_cutoff) if needed else ():
             found += attempt(judge, engines, target)
             if any(each.cost < judge.loss_of_gp + SHORT for each in found):
                 break
+    if duty and needed:
+        line = refit([duty.broken_line()], judge.likelihood, tolerance=np.inf)
+        found += [judge.refit(line.expressions[0], "priors", None), Refitted(line, "priors", None)]
     found = found or [judge.refit(Number(0.0), "none", None)]
     return judge.formula(min(found, key=lambda each: each.cost), found)
 
@@ -43,13 +51,20 @@ def distil(law: Law, kernel: int, engines: Sequence[Engine], seed: int) -> Formu
 def search_target(judge: Judge) -> SearchTarget:
     """Return the posterior over the observed distances: half evenly in log r, and half evenly in r."""
     law, kernel = judge.law, judge.kernel
-    low, high = law.distances.span(*law.structure.kernels[kernel][1:])
+    low, high = law.span(kernel)
     near = min(max(low, law.structure.grid.offset / 4), high)
     r = np.sort([*np.geomspace(near, high, POINTS // 2), *np.linspace(low, high, POINTS // 2)])
-    mean, sd = law.posterior.predict(kernel, r)[0], judge.posterior.predict(kernel, r)[1]
+    duty = judge.likelihood.duty
+    r = np.sort([*r, *np.repeat(duty.demand.at, REPEATS)]) if duty else r
+    mean, sd = law.bound.posterior.predict(kernel, r)[0], judge.posterior.predict(kernel, r)[1]
+    sd = np.where(np.isin(r, duty.demand.at), np.minimum(sd, np.median(sd)), sd) if duty else sd
     return SearchTarget(
         ("r",), r[:, None], mean, sd, evidence=max(float(judge.posterior.freedom[kernel]), LEAST_EVIDENCE)
     )
+
+
+def target_within(target: SearchTarget, inside: Array) -> SearchTarget:
+    return replace(target, points=target.points[inside], values=target.values[inside], sd=target.sd[inside])
 
 
 def search_kernel(judge: Judge, engines: Sequence[Engine], target: SearchTarget) -> list[Refitted]:
@@ -58,6 +73,7 @@ def search_kernel(judge: Judge, engines: Sequence[Engine], target: SearchTarget)
 
 def search_force(judge: Judge, engines: Sequence[Engine], target: SearchTarget) -> list[Refitted]:
     """Search for r φ(r), the size of the force, in which many laws are shorter."""
+    target = target_within(target, target.points[:, 0] > 0)
     r = target.points[:, 0]
     forces = search(engines, replace(target, values=r * target.values, sd=r * target.sd))
     return _polished(
@@ -72,12 +88,11 @@ def _search_within_cutoff(judge: Judge, engines: Sequence[Engine], target: Searc
     inside = r < 0.95 * reach
     if reach > 0.9 * r[-1] or inside.sum() < 10:
         return []
-    near = replace(target, points=target.points[inside], values=target.values[inside], sd=target.sd[inside])
-    candidates = search(engines, near)
+    candidates = search(engines, target_within(target, inside))
     if not candidates:
         return []
     fine = np.linspace(0.8 * reach, min(2 * reach, r[-1]), 1000)
-    mean, sd = judge.law.posterior.predict(judge.kernel, fine)
+    mean, sd = judge.law.bound.posterior.predict(judge.kernel, fine)
     gains = (mean**2 - (evaluate(candidates[0].expression, {"r": fine}) - mean) ** 2) / sd**2
     cutoff = float(f"{fine[np.cumsum(np.where(np.isfinite(gains), gains, -np.inf)).argmax()]:.3g}")
     return _polished(judge, candidates, cutoff) + _polished(judge, candidates[:3])
@@ -88,13 +103,19 @@ def _polished(judge: Judge, candidates: Sequence[Candidate], cutoff: float | Non
     likelihood, found = judge.likelihood.within(cutoff), []
     for engine in dict.fromkeys(candidate.engine for candidate in candidates):
         for candidate in [each for each in candidates if each.engine == engine][:REFITTED]:
-            fit = refit([tidy(candidate.expression)], likelihood)
+            # A constant that the search snapped may be needed to obey the priors.
+            start = unsnap(candidate.expression, keep_ones=True) if likelihood.duty else candidate.expression
+            fit = refit([tidy(start)], likelihood)
             if not np.isfinite(fit.cost) or not likelihood.allows(fit.expressions[0]):
                 continue
-            fit = snap(prune(fit, likelihood, likelihood.allows), likelihood, likelihood.allows)
-            if (powers := _as_powers(fit.expressions[0])) is not None:
-                fit = refit([powers], likelihood)
-            if fit.expressions[0] != Number(0.0):
+            pruned = prune(fit, likelihood, likelihood.allows)
+            short = snap(pruned, likelihood, likelihood.allows)
+            if (powers := _as_powers(short.expressions[0])) is not None:
+                short = refit([powers], likelihood)
+            # Snapping can take away the constants by which a formula would obey the priors.
+            options = map(likelihood.obeying, (short, pruned, fit)[: 3 if likelihood.duty else 1])
+            fit = next((each for each in options if np.isfinite(each.cost)), short)
+            if fit.expressions[0] != Number(0.0) and likelihood.obeys(fit.expressions[0]):
                 found.append(Refitted(fit, engine, cutoff))
     return found
 

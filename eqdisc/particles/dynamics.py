@@ -29,6 +29,7 @@ class System:
     Attributes:
         kernels: φ and ψ by kind, the type acted on and the type that acts. A missing kernel is zero.
         crowd: One frame of the particles, with their types, masses, strengths, N and box.
+        jumps: Whether a kernel jumps anywhere but at the cutoff.
     """
 
     order: int
@@ -36,6 +37,7 @@ class System:
     force: Callable[[Array, Array], Array]
     crowd: Tracks
     cutoff: float | None = None
+    jumps: bool = False
     tolerance: float = 1e-9
 
     def rate(self, x: Array, v: Array) -> Array:
@@ -82,7 +84,8 @@ class System:
         # Tolerances follow the system's own size and speed, so that units do not matter.
         length = np.ptp(state[0], axis=0).max() or 1.0
         scale = np.array([length, np.abs(state[-1]).max() + length / (t[-1] - t[0])][: self.order])
-        tolerance = max(self.tolerance, JUMP_TOLERANCE if self.cutoff or self.crowd.box is not None else 0)
+        rough = self.jumps or self.cutoff or self.crowd.box is not None
+        tolerance = max(self.tolerance, JUMP_TOLERANCE if rough else 0)
         solver = DOP853(
             lambda _, flat: self._change(flat.reshape(state.shape)).ravel(),
             t[0],

@@ -71,7 +71,7 @@ class Formula:
     @property
     def cutoff(self) -> float | None:
         """The distance beyond which the kernel is zero: the one found in the data, or else the one given."""
-        return self.forms[0].cutoff or self.law.structure.cutoff
+        return self._cutoff(self.forms[0])
 
     @property
     def interacts(self) -> bool:
@@ -207,15 +207,19 @@ class Formula:
             each.to_html() for each in tables
         )
 
+    def _cutoff(self, form: Form) -> float | None:
+        reach = self.law.structure.reach(self.kernel)
+        return form.cutoff or (reach if reach < math.inf else None)
+
     def _text(self, form: Form) -> str:
-        cutoff = form.cutoff or self.law.structure.cutoff
+        cutoff = self._cutoff(form)
         return to_text(form.tree, self.digits) + (
             f"  for r < {cutoff:g}, else 0" if cutoff and self.interacts else ""
         )
 
     @property
     def _span(self) -> tuple[float, float]:
-        low, high = self.law.distances.span(*self.law.structure.kernels[self.kernel][1:])
+        low, high = self.law.span(self.kernel)
         return low, self.cutoff or high
 
     def _require_distance(self) -> None:

@@ -3,6 +3,7 @@
 The summary holds the tracks' whole likelihood for any function of r, so a refit needs no pass over pairs.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -12,8 +13,10 @@ from scipy.linalg import solve_triangular
 from eqdisc.arrays import Array
 from eqdisc.formulas.evaluation import evaluate, jacobian
 from eqdisc.formulas.expression import Expression
+from eqdisc.particles.demands import TOLERANCE
 from eqdisc.particles.formula import Form, Formula
 from eqdisc.particles.law import Law
+from eqdisc.particles.obeying import Duty
 from eqdisc.particles.posterior import Posterior, condition
 from eqdisc.particles.significance import allowance
 from eqdisc.symbolic.algebra import form
@@ -37,17 +40,39 @@ SAME = 1e-6
 
 @dataclass(frozen=True)
 class Likelihood:
-    """target ~ N(design · φ(nodes), I), with α and the other kernels integrated out."""
+    """target ~ N(design · φ(nodes), I), with α and the other kernels integrated out.
+
+    Attributes:
+        duty: What the priors ask of the formula, which adds a penalty.
+    """
 
     nodes: Array
     design: Array
     target: Array
+    duty: Duty | None = None
 
     def __call__(self, trees: Sequence[Expression]) -> Quadratic:
         values, slopes = jacobian(trees[0], {"r": self.nodes})
         residual: Array = self.design @ values - self.target
         slopes = slopes @ self.design.T
-        return Quadratic(float(residual @ residual) / 2, slopes @ residual, slopes @ slopes.T)
+        own = Quadratic(float(residual @ residual) / 2, slopes @ residual, slopes @ slopes.T)
+        if self.duty is None:
+            return own
+        more = self.duty.penalty(trees[0])
+        return Quadratic(own.loss + more.loss, own.gradient + more.gradient, own.curvature + more.curvature)
+
+    def obeys(self, tree: Expression) -> bool:
+        return self.duty is None or self.duty.is_met(tree)
+
+    def obeying(self, fit: Fit) -> Fit:
+        """Return the nearest fit that obeys the priors exactly. Its loss is infinite if there is none."""
+        if self.duty is None or not math.isfinite(fit.cost):
+            return fit
+        with np.errstate(all="ignore"):
+            tree = self.duty.project(fit.expressions[0], fit.covariance)
+        if tree is None or not self.allows(tree):
+            return replace(fit, loss=math.inf)
+        return Fit((tree,), self([tree]).loss, fit.curvature)
 
     def allows(self, tree: Expression) -> bool:
         return is_safe(tree, {"r": self.nodes})
@@ -59,7 +84,7 @@ class Likelihood:
         inside = max(int(np.searchsorted(self.nodes, cutoff)) - RINGING, 1)
         free = np.linalg.qr(self.design[:, inside : inside + 2 * RINGING])[0]
         design, target = (each - free @ (free.T @ each) for each in (self.design[:, :inside], self.target))
-        return Likelihood(self.nodes[:inside], design, target)
+        return Likelihood(self.nodes[:inside], design, target, self.duty and self.duty.within(cutoff))
 
 
 @dataclass(frozen=True)
@@ -105,15 +130,25 @@ class Judge:
         white = solve_triangular(
             upper, np.column_stack([summary.design[:, columns], summary.target]), trans=1
         )
-        self.likelihood = Likelihood(summary.grid.nodes, white[:, :-1], white[:, -1])
-        self.loss_of_gp = float(((white @ [*exact.values[kernel], -1]) ** 2).sum()) / 2
+        self.likelihood = Likelihood(summary.grid.nodes, white[:, :-1], white[:, -1], self._duty())
+        values = law.bound.posterior.values[kernel, : summary.grid.size]
+        self.loss_of_gp = float(((white @ [*values, -1]) ** 2).sum()) / 2
+
+    def _duty(self) -> Duty | None:
+        bound = self.law.bound
+        if (demand := bound.demands.get(self.kernel)) is None:
+            return None
+        mean = bound.posterior.predict(self.kernel, demand.points)[0]
+        sd = np.maximum(self.posterior.predict(self.kernel, demand.points)[1], TOLERANCE * bound.size)
+        return Duty(demand, mean, sd, bound.size)
 
     def refit(self, tree: Expression, engine: str, cutoff: float | None) -> Refitted:
-        return Refitted(refit([tree], self.likelihood.within(cutoff)), engine, cutoff)
+        likelihood = self.likelihood.within(cutoff)
+        return Refitted(likelihood.obeying(refit([tree], likelihood)), engine, cutoff)
 
     def formula(self, best: Refitted, others: Sequence[Refitted]) -> Formula:
         """Return the chosen form with its rivals, and with the law's other parameters refitted beside it."""
-        found = [best, *sorted(others, key=lambda each: each.cost)]
+        found = [best, *sorted((each for each in others if each.cost < math.inf), key=lambda each: each.cost)]
         forms = tuple(
             Form(each.tree, each.cutoff, each.fit.loss - best.fit.loss, each.cost - best.cost, each.engine)
             for index, each in enumerate(found)

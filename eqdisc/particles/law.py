@@ -13,13 +13,17 @@ from scipy.interpolate import CubicSpline
 from eqdisc.arrays import Array
 from eqdisc.data.names import listed
 from eqdisc.errors import InputError
+from eqdisc.particles.binding import Bound
+from eqdisc.particles.demands import Demand
 from eqdisc.particles.design import ALIGNMENT, DISTANCE, Estimate, Structure
 from eqdisc.particles.distances import Distances
 from eqdisc.particles.dynamics import Kernel, System
+from eqdisc.particles.knowledge import facts_by_kernel
 from eqdisc.particles.posterior import Posterior
 from eqdisc.particles.reading import plain_label
 from eqdisc.particles.significance import support
 from eqdisc.particles.tracks import Label, one_frame
+from eqdisc.priors import Prior
 
 # For simulation a kernel is tabulated at this many distances, to this factor beyond those observed.
 TABLE_SIZE, TABLE_REACH = 800, 10.0
@@ -53,6 +57,8 @@ class Law:
         divisor: The N of 1/N: a number, or None where it is the count of particles.
         mean_divisor: The mean N of the frames that were observed.
         differenced: Whether the highest derivative came from differences.
+        known: The user's priors, and `evidence` the log Bayes factor against each.
+        binding: The posterior given their values and directions. `posterior` is that without them.
     """
 
     structure: Structure
@@ -67,10 +73,37 @@ class Law:
     mean_divisor: float
     differenced: bool
     notes: tuple[str, ...]
+    known: tuple[Prior, ...] = ()
+    evidence: tuple[float, ...] = ()
+    binding: Bound | None = None
+
+    @property
+    def bound(self) -> Bound:
+        return self.binding or Bound(self.posterior, {})
+
+    def demands(self, priors: Sequence[Prior]) -> dict[int, Demand]:
+        """Return what these priors ask of each observed kernel, beyond its reach."""
+        facts, demands = facts_by_kernel(priors, self.roster.types, self.structure.cutoff), {}
+        for kernel in self.observed_kernels:
+            if (key := self.structure.kernels[kernel]) in facts:
+                own = replace(facts[key], reach=self.structure.reach(kernel))
+                demands[kernel] = Demand.of(own, self.distances.span(*key[1:]))
+        return {kernel: demand for kernel, demand in demands.items() if len(demand.points)}
+
+    def span(self, kernel: int) -> tuple[float, float]:
+        """Return the least and the greatest observed distance at which a kernel can act."""
+        low, high = self.distances.span(*self.structure.kernels[kernel][1:])
+        reach = self.structure.reach(kernel)
+        return (low, min(high, reach)) if low < reach else (reach / 2, reach)
 
     @property
     def flat(self) -> Array:
-        return self.origin + self.posterior.step
+        return self.origin + self.bound.posterior.step
+
+    @property
+    def own_constants(self) -> pd.DataFrame:
+        """The flat parameters as the GP has them."""
+        return self.constants(self.flat, self.bound.posterior.step_errors)
 
     def estimate(self, flat: Array, unlearned: float = 1.0) -> Estimate:
         """Split flat parameters into α, strengths and mobilities."""
@@ -139,10 +172,10 @@ class Law:
         if not (np.isfinite(distance) & (distance >= 0)).all():
             raise InputError("Distances must be finite and not negative.")
         chunks = np.array_split(distance.ravel(), distance.size // PREDICTED_AT_ONCE + 1)
-        moments = np.hstack([self.posterior.predict(kernel, chunk) for chunk in chunks]).reshape(
+        moments = np.hstack([self.bound.posterior.predict(kernel, chunk) for chunk in chunks]).reshape(
             2, *distance.shape
         )
-        mean, sd = np.where(distance < (self.structure.cutoff or np.inf), moments, 0.0)
+        mean, sd = np.where(distance < self.structure.reach(kernel), moments, 0.0)
         return mean, sd
 
     def traits(self, flat: Array) -> tuple[Array, Array, Array]:
@@ -157,24 +190,31 @@ class Law:
 
     def tabulated(self, kernel: int, white: Array, rng: np.random.Generator | None = None) -> Kernel:
         """Return a kernel as a quick function. With `rng`, it also varies beyond the observed range."""
-        grid, posterior = self.structure.grid, self.posterior
+        grid, posterior = self.structure.grid, self.bound.posterior
         r = np.geomspace(grid.low / TABLE_REACH, grid.high * TABLE_REACH, TABLE_SIZE)
+        if demand := self.bound.demands.get(kernel):
+            # The table's nearest distances move onto those with known values, where it is then exact.
+            at = demand.at[(demand.at > r[0]) & (demand.at < r[-1])]
+            r = np.union1d(np.delete(r, np.abs(r - at[:, None]).argmin(axis=1)), at)
+        nodes, end = posterior.summary.grid.nodes, min(r[-1], self.structure.reach(kernel))
         features = posterior.features(kernel, r)
         values = features @ white[posterior.columns(kernel)]
         if rng:
             prior = posterior.priors[kernel]
-            unseen = np.flatnonzero((r < grid.low) | (r > grid.high))
+            unseen = np.flatnonzero((r < nodes.min()) | (r > nodes.max()))
             scaled, sd = features[unseen] / prior.sd(r[unseen])[:, None], prior.sd(r[unseen])
             left = prior.covariance(r[unseen], r[unseen]) / np.outer(sd, sd) - scaled @ scaled.T
             values[unseen] += sd * rng.multivariate_normal(0 * sd, left, check_valid="ignore", method="eigh")
         spline = CubicSpline(np.log(r), values)
-        return lambda distance: spline(np.log(np.clip(distance, r[0], r[-1]))) * (distance < r[-1])
+        return lambda distance: spline(np.log(np.clip(distance, r[0], r[-1]))) * (distance < end)
 
     def draw(self, rng: np.random.Generator | None) -> tuple[dict[int, Kernel], Array]:
         """Return the kernels and the flat parameters: a posterior draw, or without `rng` the mean."""
-        posterior = self.posterior
+        posterior = self.bound.posterior
         noise = (rng.standard_normal if rng else np.zeros)(posterior.step_root.shape[1])
-        white = posterior.white_mean + posterior.white_root @ noise[: len(posterior.white_mean)]
+        mean, root, own = posterior.white_mean, posterior.white_root, noise[: len(posterior.white_mean)]
+        own += self.bound.repair(mean + root @ own, root) if rng else 0.0
+        white = mean + root @ own
         kernels = {kernel: self.tabulated(kernel, white, rng) for kernel in self.observed_kernels}
         return kernels, self.flat + posterior.step_root @ noise
 
@@ -187,7 +227,7 @@ class Law:
         crowd = replace(crowd, species=species, mass=mass, strength=strength, types=self.roster.types)
         force = partial(structure.force, alpha=self.estimate(flat).alpha)
         named = {structure.kernels[index]: kernel for index, kernel in kernels.items()}
-        return System(structure.order, named, force, crowd, structure.cutoff)
+        return System(structure.order, named, force, crowd, structure.cutoff, bool(structure.reaches))
 
     def _models(self, count: int, ids: ArrayLike | None, alike: bool) -> Array:
         known = self.roster.ids

@@ -7,8 +7,10 @@ import numpy as np
 from eqdisc import progress
 from eqdisc.data.names import listed
 from eqdisc.errors import InputError
+from eqdisc.particles.binding import Bound
 from eqdisc.particles.blocks import Block, Motion
 from eqdisc.particles.censoring import set_aside_censored
+from eqdisc.particles.contradiction import evidence_against
 from eqdisc.particles.design import ALIGNMENT, DISTANCE, Structure
 from eqdisc.particles.distances import Distances, survey
 from eqdisc.particles.fitting import Fit
@@ -21,6 +23,7 @@ from eqdisc.particles.kinematics import (
     fill_gaps,
     is_diffusive,
 )
+from eqdisc.particles.knowledge import Facts, facts_by_kernel, reaches_of
 from eqdisc.particles.law import Law, Roster
 from eqdisc.particles.noise import exposure
 from eqdisc.particles.observations import missing_derivatives
@@ -41,6 +44,10 @@ MAX_PAIRS = 2e10
 def learn(read: Tracks, settings: Settings) -> tuple[Law, Motion]:
     """Return the law, and the tracks as it saw them."""
     tracks, distances = _prepare(read, settings)
+    for prior in settings.priors:
+        closest = distances.edges[0]
+        rule = f"no pair is left, as the closest are {closest:.3g} apart. Give the distance in the units of x"
+        prior.need(Facts.of([prior]).reach > closest, rule)
     with progress.step("Choosing the model"):
         choice = _choose_order(tracks, distances, settings)
     fit = complete(choice)
@@ -61,7 +68,12 @@ def learn(read: Tracks, settings: Settings) -> tuple[Law, Motion]:
         mean_divisor=float(tracks.divisor.mean()),
         differenced=choice.pilot.differenced,
         notes=tracks.notes,
+        known=settings.priors,
     )
+    if law.known:
+        with progress.step("Imposing the priors"):
+            law = replace(law, binding=Bound.learn(law.posterior, law.demands(law.known)))
+            law = replace(law, evidence=evidence_against(law, choice.pilot, fit))
     return law, choice.motion
 
 
@@ -88,6 +100,7 @@ def _check(tracks: Tracks, settings: Settings) -> None:
             f"The tracks have {len(tracks.types)} types, and each pair of types gets a kernel. The limit is "
             f"{MAX_TYPES}. Merge some, or drop the column of types."
         )
+    facts_by_kernel(settings.priors, tracks.types, settings.cutoff)
     if settings.learn_masses or settings.learn_strengths:
         _check_learnable(tracks, settings)
     pairs = float((tracks.counts.astype(float) ** 2).sum() / 2)
@@ -186,6 +199,7 @@ def _structure(order: int, tracks: Tracks, distances: Distances, settings: Setti
         grid=first_grid(distances, len(tracks), len(kinds) * types**2),
         learn_strengths=bool(settings.learn_strengths),
         learn_masses=settings.learn_masses,
+        reaches=reaches_of(settings.priors, tracks.types),
     )
 
 

@@ -17,6 +17,7 @@ from eqdisc.arrays import Array
 from eqdisc.errors import InputError
 from eqdisc.particles import saving
 from eqdisc.particles.blocks import Motion
+from eqdisc.particles.checks import verdicts
 from eqdisc.particles.design import ALIGNMENT, DISTANCE
 from eqdisc.particles.distillation import distil
 from eqdisc.particles.dynamics import checked_start
@@ -30,6 +31,8 @@ from eqdisc.particles.reading import PerParticle, read_tracks
 from eqdisc.particles.scoring import HeldOut, held_out
 from eqdisc.particles.settings import checked_settings, given_values
 from eqdisc.particles.summary import describe
+from eqdisc.priors import Prior
+from eqdisc.priors.verdicts import as_table
 from eqdisc.symbolic.engine import open_engines
 
 logger = logging.getLogger(__name__)
@@ -54,6 +57,8 @@ class InteractionGP:
         strengths: The factors sⱼ, given in the same ways, or None for all 1.
         normalise: False drops the 1/N, and a number fixes N. By default N is a run's mean count.
         dt: The time that one unit of the time column stands for.
+        priors: `Value`, `Monotonic` and `ZeroBeyond` in the input "r", or their texts. Each binds every φ,
+            unless its `parameter` names kernels: "psi", or with species "phi[A,B]" for how B acts on A.
 
     Attributes:
         formulas_: The latest formula that was distilled for each kernel, by the kernel's name.
@@ -72,10 +77,11 @@ class InteractionGP:
         strengths: PerParticle = "auto",
         normalise: bool | float = True,
         dt: float | None = None,
+        priors: Sequence[Prior | str] = (),
     ) -> None:
         self.order, self.force, self.box, self.cutoff = order, force, box, cutoff
         self.alignment, self.masses, self.strengths = alignment, masses, strengths
-        self.normalise, self.dt = normalise, dt
+        self.normalise, self.dt, self.priors = normalise, dt, priors
         self._keep(None, None)
 
     def _keep(self, law: Law | None, motion: Motion | None) -> None:
@@ -93,6 +99,9 @@ class InteractionGP:
             self._keep(*learn(read, settings))
         for note in self.law_.notes:
             logger.info(note)
+        for verdict in verdicts(self.law_, ()):
+            if verdict.contradicted:
+                logger.warning(verdict.warning)
         return self
 
     @property
@@ -128,7 +137,7 @@ class InteractionGP:
     @property
     def constants(self) -> pd.DataFrame:
         """The force's parameters and any learned strengths and masses: name, value, standard_error."""
-        return self.law_.constants(self.law_.flat, self.law_.posterior.step_errors)
+        return self.law_.own_constants
 
     @property
     def standard_errors(self) -> dict[str, float]:
@@ -147,6 +156,10 @@ class InteractionGP:
     def interacts(self) -> bool:
         """Whether the data gives evidence of any interaction."""
         return any(map(self.law_.acts, self.law_.observed_kernels))
+
+    def prior_checks(self) -> pd.DataFrame:
+        """Return how each prior was checked in the GP and the formulas, and the evidence against it."""
+        return as_table(verdicts(self.law_, self.formulas_.values()))
 
     def phi(self, r: ArrayLike, return_std: bool = False, *, types: Types = None) -> Any:
         """Return φ's posterior mean at r, and on request its sd. `types` is (acted on, acting)."""
@@ -256,6 +269,7 @@ class InteractionGP:
         model = cls(
             law.structure.order, box=law.box, cutoff=law.structure.cutoff, normalise=law.divisor or True
         )
+        model.priors = law.known
         model._keep(law, None)
         formulas = [saving.formula_from_state(saved, law) for saved in state["formulas"]]
         model.formulas_ = {law.kernel_name(formula.kernel): formula for formula in formulas}

@@ -137,11 +137,16 @@ def condition(summary: Summary, priors: Sequence[Prior], sigma: float) -> Poster
     """Return the posterior under these priors and this noise level."""
     marginal = summary.marginal
     factor = block_diag(np.empty((0, 0)), *(prior.root(summary.grid.nodes) for prior in priors))
-    size = len(factor)
+    mean, root, *fit = solve(marginal.design @ factor, marginal.target, sigma)
+    return Posterior(summary, tuple(priors), sigma, factor, mean, root, marginal.log_evidence(*fit))
+
+
+def solve(design: Array, target: Array, sigma: float) -> tuple[Array, Array, float, float]:
+    """Return the mean and root of w ~ N(0, I) given the target, and the arguments of `log_evidence`."""
+    size = design.shape[1]
     # Least squares by QR: the normal equations lose too many digits on data without noise.
-    data = np.column_stack([marginal.design @ factor, marginal.target]) / sigma
+    data = np.column_stack([design, target]) / sigma
     upper = qr(np.vstack([data, np.eye(size, size + 1), np.zeros(size + 1)]), mode="r")[0]
-    root = solve_triangular(upper[:size, :size], np.eye(size)) if size else factor
+    root = solve_triangular(upper[:size, :size], np.eye(size)) if size else np.eye(0)
     log_determinant = 2 * np.log(np.abs(np.diag(upper)[:size])).sum()
-    evidence = marginal.log_evidence((sigma * upper[size, size]) ** 2, log_determinant)
-    return Posterior(summary, tuple(priors), sigma, factor, root @ upper[:size, size], root, evidence)
+    return root @ upper[:size, size], root, (sigma * upper[size, size]) ** 2, log_determinant

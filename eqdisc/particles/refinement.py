@@ -12,7 +12,7 @@ from eqdisc.data.names import listed
 from eqdisc.errors import InputError
 from eqdisc.formulas.expression import Constant, Number, replace_constants, slots
 from eqdisc.formulas.parsing import parse
-from eqdisc.particles.distillation import search_force, search_kernel, search_target
+from eqdisc.particles.distillation import search_force, search_kernel, search_target, target_within
 from eqdisc.particles.formula import Formula
 from eqdisc.particles.judging import Judge, Refitted
 from eqdisc.symbolic.engine import open_engines
@@ -35,7 +35,7 @@ def refine(formula: Formula, step: Mapping[str, Any]) -> Formula:
                 f"There is no candidate {step['candidate']!r}. Choose a row from 0 to {len(found) - 1}."
             )
         step = {"candidate": int(step["candidate"])}
-        best = found[step["candidate"]]
+        best = _usable(judge, [found[step["candidate"]]])
     elif "form" in step:
         best = _typed(judge, step["form"], cutoff)
     elif "fix" in step:
@@ -54,7 +54,10 @@ def _usable(judge: Judge, fits: list[Refitted]) -> Refitted:
         if math.isfinite(each.cost) and judge.likelihood.within(each.cutoff).allows(each.tree)
     ]
     if not fits:
-        raise InputError("That formula has a pole or no value within the observed distances. Try another.")
+        disobeys = ", or cannot obey the priors" * bool(judge.likelihood.duty)
+        raise InputError(
+            f"That formula has a pole or no value within the observed distances{disobeys}. Try another."
+        )
     return min(fits, key=lambda each: each.fit.loss)
 
 
@@ -65,8 +68,7 @@ def _typed(judge: Judge, text: str, cutoff: float | None) -> Refitted:
         raise InputError(
             f"The force already has a parameter {listed(taken)}. Give the constant another name."
         )
-    inside = target.points[:, 0] < (cutoff or np.inf)
-    target = replace(target, points=target.points[inside], values=target.values[inside], sd=target.sd[inside])
+    target = target_within(target, target.points[:, 0] < (cutoff or np.inf))
     return _usable(judge, [judge.refit(start, "user", cutoff) for start in solutions(tree, target)[:6]])
 
 

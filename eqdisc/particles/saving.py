@@ -1,15 +1,18 @@
 """A law and its formulas as plain state. The posterior follows from the summary, so it is not saved."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
+from eqdisc import priors as declarations
 from eqdisc.formulas.serialise import from_json, to_json
+from eqdisc.particles.binding import Bound
 from eqdisc.particles.design import Structure
 from eqdisc.particles.distances import Distances
 from eqdisc.particles.forces import Force, Term, Wall, build_force
 from eqdisc.particles.formula import Form, Formula
+from eqdisc.particles.knowledge import check_kinds, reaches_of
 from eqdisc.particles.law import Law, Roster
 from eqdisc.particles.posterior import Summary, condition
 from eqdisc.particles.prior import Prior
@@ -37,6 +40,13 @@ def law_state(law: Law) -> State:
         "roster": asdict(law.roster),
         "distances": asdict(law.distances),
         "notes": law.notes,
+        "known": law.binding
+        and {
+            "declared": [prior.to_json() for prior in law.known],
+            "evidence": law.evidence,
+            "priors": [asdict(prior) for prior in law.bound.posterior.priors],
+            "sigma": law.bound.posterior.sigma,
+        },
     }
 
 
@@ -60,9 +70,20 @@ def law_from_state(state: State) -> Law:
         notes=tuple(state["notes"]),
         **{name: state[name] for name in _PLAIN},
     )
-    if not np.isfinite(law.constants(law.flat, posterior.step_errors)["value"].to_numpy(float)).all():
+    law = _with_known(law, state["known"]) if state.get("known") else law
+    if not np.isfinite(law.own_constants["value"].to_numpy(float)).all():
         raise ValueError("the parameters are not finite")
     return law
+
+
+def _with_known(law: Law, state: State) -> Law:
+    known = tuple(map(declarations.Prior.from_json, state["declared"]))
+    check_kinds(known)
+    evidence = tuple(float(nats) for nats, _ in zip(state["evidence"], known, strict=True))
+    structure = replace(law.structure, reaches=reaches_of(known, law.roster.types))
+    law = replace(law, structure=structure, known=known, evidence=evidence)
+    priors = [Prior(**prior) for prior in state["priors"]]
+    return replace(law, binding=Bound.of(law.posterior, law.demands(known), priors, state["sigma"]))
 
 
 def _term(saved: State, dimensions: int) -> Term:

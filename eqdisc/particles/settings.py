@@ -7,6 +7,9 @@ from typing import Any
 
 from eqdisc.errors import InputError
 from eqdisc.particles.forces import as_list
+from eqdisc.particles.knowledge import check_kinds, is_on_alignment
+from eqdisc.priors import Prior
+from eqdisc.priors.text import as_priors
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,7 @@ class Settings:
     divisor: float | None
     learn_masses: bool
     learn_strengths: bool | None
+    priors: tuple[Prior, ...]
 
 
 def _is_word(value: Any, *words: str) -> bool:
@@ -43,7 +47,11 @@ def checked_settings(model: Any) -> Settings:
     for name, value in (("cutoff", cutoff), ("dt", model.dt), ("normalise", divisor)):
         if value is not None and not (isinstance(value, Real) and 0 < float(value) < math.inf):
             raise InputError(f"{name} is {value!r}. It must be a positive, finite number.")
-    forces = as_list(model.force)
+    forces, priors = as_list(model.force), as_priors(model.priors)
+    check_kinds(priors)
+    for prior in filter(is_on_alignment, priors):
+        prior.need(alignment, "the kernel is one that alignment=False leaves out")
+        alignment = True
     return Settings(
         order=None if order == "auto" else int(order),
         forces=tuple(each for each in forces if not _is_word(each, "auto")),
@@ -53,4 +61,5 @@ def checked_settings(model: Any) -> Settings:
         divisor=divisor and float(divisor),
         learn_masses=_is_word(model.masses, "learn"),
         learn_strengths=None if _is_word(model.strengths, "auto") else _is_word(model.strengths, "learn"),
+        priors=priors,
     )

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 
+from eqdisc.particles.checks import verdicts
 from eqdisc.particles.design import ALIGNMENT
 from eqdisc.particles.formula import Formula
 from eqdisc.particles.law import Law
 from eqdisc.particles.scoring import HeldOut
+from eqdisc.priors.verdicts import in_words
 
 _FORCES = {
     "friction": "-gamma·vᵢ",
@@ -47,7 +49,8 @@ def describe(law: Law, formulas: Mapping[str, Formula], held_out: HeldOut | None
     lines = [extent(law), equation_of_motion(law)]
     for kernel in law.observed_kernels:
         lines.append(str(formulas.get(law.kernel_name(kernel)) or verdict(law, kernel)))
-    for name, value, error in law.constants(law.flat, law.posterior.step_errors).itertuples(index=False):
+    for name, value, error in law.own_constants.itertuples(index=False):
         lines.append(f"{name} = {value:.6g}" + (f" ± {error:.2g}" if error else ""))
     lines.append(", ".join(f"{name} = {value:.3g}" for name, value in law.noise.items()))
-    return "\n".join(lines + ([f"Held out: {held_out}"] if held_out else []))
+    lines += [f"Held out: {held_out}"] if held_out else []
+    return "\n".join([*lines, *in_words(verdicts(law, formulas.values()))])

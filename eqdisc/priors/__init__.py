@@ -8,6 +8,7 @@ from eqdisc.priors.base import Prior
 from eqdisc.priors.differential import ObservedDerivative, Operator, Residual
 from eqdisc.priors.fields import CurlFree, DivergenceFree
 from eqdisc.priors.pointwise import Derivative, Integral, Value
+from eqdisc.priors.reach import ZeroBeyond
 from eqdisc.priors.shape import Bounds, Concave, Convex, Monotonic
 from eqdisc.priors.structure import Forbidden, Known, Required
 from eqdisc.priors.symmetry import Even, Exchange, Invariant, Odd, Periodic
@@ -34,4 +35,5 @@ __all__ = [
     "Required",
     "Residual",
     "Value",
+    "ZeroBeyond",
 ]
