@@ -1,11 +1,12 @@
 """Open a large table as parts, without reading it whole."""
 
 from collections.abc import Iterable, Iterator
-from functools import partial
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from eqdisc import cluster
@@ -40,52 +41,61 @@ def open_table(source: Any, needs: Iterable[str] = ()) -> pd.DataFrame | Parts[p
     return cluster.spread(frame.iloc[start : start + step] for start in range(0, len(frame), step))
 
 
-def _parquet(paths: list[Path]) -> Parts[pd.DataFrame] | None:
-    from pyarrow import parquet
+@dataclass(frozen=True)
+class _RowGroups:
+    """Some row groups of one Parquet file.
 
-    pieces, columns = [], None
+    Attributes:
+        labels: The columns that the names of its folders give, as in year=2024.
+        first, columns: The table's first file, and its columns.
+    """
+
+    path: Path
+    numbers: list[int]
+    rows: int
+    labels: dict[str, Any]
+    first: Path
+    columns: pd.Index
+
+    def frames(self) -> Iterator[pd.DataFrame]:
+        from pyarrow import parquet
+
+        step = sizes.part_rows(len(self.columns))
+        with reading(self.path), parquet.ParquetFile(self.path, buffer_size=_BUFFER, pre_buffer=False) as file:
+            for batch in file.iter_batches(step, self.numbers, use_threads=False, use_pandas_metadata=True):
+                frame = batch.to_pandas(split_blocks=True, use_threads=False)
+                for name, label in self.labels.items():
+                    frame[name] = pd.Categorical.from_codes(np.zeros(len(frame), np.int8), [label])
+                yield read_table(named_like(self.columns, frame, self.first, self.path))
+
+    def frame(self) -> pd.DataFrame:
+        return pd.concat(self.frames())
+
+
+def _parquet(paths: list[Path]) -> Parts[pd.DataFrame] | None:
+    pieces = list(_row_groups(paths))
+    if not pieces or not sizes.is_large(sum(piece.rows for piece in pieces), len(pieces[0].columns)):
+        return None
+    if cluster.is_connected():
+        return cluster.spread(pieces).map(_RowGroups.frame)
+    return LocalParts(lambda: chain.from_iterable(piece.frames() for piece in pieces))
+
+
+def _row_groups(paths: list[Path]) -> Iterator[_RowGroups]:
+    """Yield each file's row groups, as many together as make a part."""
+    from pyarrow import dataset, parquet
+
+    columns = None
     for path in paths:
         with reading(path):
             # Workers have working directories of their own.
-            dataset = parquet.ParquetDataset(path.resolve())
-            own = dataset.schema.empty_table().to_pandas().columns
-            columns, step = own if columns is None else columns, sizes.part_rows(len(own))
-            for file in dataset.fragments:
+            files = parquet.ParquetDataset(path.resolve())
+            columns = files.schema.empty_table().to_pandas().columns if columns is None else columns
+            for file in files.fragments:
                 groups = [group for group in file.row_groups if group.num_rows]
-                together = max(1, step // max((group.num_rows for group in groups), default=1))
-                for start in range(0, len(groups), together):
-                    some = groups[start : start + together]
-                    piece = file.subset(row_group_ids=[group.id for group in some])
-                    batches = partial(_batches, piece, dataset.schema, step, path, paths[0], columns)
-                    pieces.append((batches, sum(group.num_rows for group in some)))
-    if columns is None or not sizes.is_large(sum(rows for _, rows in pieces), len(columns)):
-        return None
-    if cluster.is_connected():
-        return cluster.spread(batches for batches, _ in pieces).map(_joined)
-    return LocalParts(lambda: chain.from_iterable(batches() for batches, _ in pieces))
-
-
-def _batches(
-    piece: Any, schema: Any, rows: int, path: Path, first: Path, columns: pd.Index
-) -> Iterator[pd.DataFrame]:
-    """Yield some row groups of a file as tables of about that many rows."""
-    from pyarrow import Table, dataset
-
-    options = dataset.ParquetFragmentScanOptions(
-        use_buffered_stream=True, buffer_size=_BUFFER, pre_buffer=False
-    )
-    with reading(path):
-        batches = piece.to_batches(
-            schema, batch_size=rows, batch_readahead=0, fragment_scan_options=options, use_threads=False
-        )
-        waiting: list[Any] = []
-        for batch in chain(batches, [None]):
-            if waiting and (batch is None or sum(map(len, waiting)) + len(batch) > rows):
-                frame = Table.from_batches(waiting, schema).to_pandas(split_blocks=True, use_threads=False)
-                yield read_table(named_like(columns, frame, first, path))
-                waiting = []
-            waiting.append(batch)
-
-
-def _joined(batches: Any) -> pd.DataFrame:
-    return pd.concat(batches())
+                largest = max((group.num_rows for group in groups), default=1)
+                together = max(1, sizes.part_rows(len(columns)) // largest)
+                labels = dataset.get_partition_keys(file.partition_expression) if path.is_dir() else {}
+                for some in (groups[start : start + together] for start in range(0, len(groups), together)):
+                    numbers, rows = [group.id for group in some], sum(group.num_rows for group in some)
+                    yield _RowGroups(Path(file.path), numbers, rows, labels, paths[0], columns)
