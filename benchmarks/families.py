@@ -8,9 +8,9 @@ from eqdisc.likelihoods import FAMILIES
 ROWS, SEEDS = 2000, 10
 
 
-def _case(name, rng):
-    """A random centre in three of five inputs, and a random level of noise."""
-    x = rng.uniform(-1, 1, (5, 2 * ROWS))
+def random_case(name, rng, rows):
+    """A random centre in three of five inputs, and a random level of noise. Return X, y and the latents."""
+    x = rng.uniform(-1, 1, (5, rows))
     a, b, c, wave = rng.uniform(0.4, 1, 4)
     centre = a * x[0] + b * np.sin(4 * wave * x[1]) + c * x[2] ** 2 + rng.uniform(0, 1)
     level = np.full_like(centre, rng.uniform(-1.2, -0.3))
@@ -22,7 +22,7 @@ def _case(name, rng):
         "bernoulli-gamma": [2 * x[3], centre, -level],
     }.get(name, [centre, level])
     family = FAMILIES[name]
-    return x.T, family.sample(family.values(latents), rng)
+    return x.T, family.sample(family.values(latents), rng), np.array(latents[: len(family.parameters)])
 
 
 def run(data):
@@ -34,7 +34,7 @@ def run(data):
         picks, coverage = [], []
         for seed in range(SEEDS):
             rng = np.random.default_rng(seed)
-            X, y = _case(name, rng)
+            X, y, _ = random_case(name, rng, 2 * ROWS)
             model = AdditiveGP().fit(X[:ROWS], y[:ROWS])
             draws, new = model.sample(X[ROWS:], draws=50, seed=seed + 1), y[ROWS:]
             pit = ((draws < new).sum(axis=0) + rng.random(ROWS) * (1 + (draws == new).sum(axis=0))) / (

@@ -49,7 +49,7 @@ def setup_pysr(method: str = "auto", python: str | os.PathLike[str] | None = Non
                 return _adopt(candidate)
             except EngineError as error:
                 log.info(f"With {candidate}: {error} Trying another way.")
-    return _adopt(_install_from_conda_forge())
+    return _adopt(_install_pysr())
 
 
 def _adopt(python: Path) -> Path:
@@ -71,28 +71,33 @@ def _adopt(python: Path) -> Path:
     return python
 
 
-def _install_from_conda_forge() -> Path:
+def install_from_conda_forge(packages: list[str], prefix: Path) -> None:
     import rattler
 
-    prefix, cache = home() / "pysr", home() / "downloads"
+    cache = prefix.with_name("downloads")
 
     async def install() -> None:
         records = await rattler.solve(
             ["conda-forge"],
-            _CONDA_PACKAGES,
+            packages,
             gateway=rattler.Gateway(cache_dir=cache),
             virtual_packages=rattler.VirtualPackage.detect(),
         )
         await rattler.install(records, prefix, cache_dir=cache, show_progress=False)
 
+    asyncio.run(install())
+    shutil.rmtree(cache, ignore_errors=True)
+
+
+def _install_pysr() -> Path:
+    prefix = home() / "pysr"
     log.info(f"Installing conda-forge's PySR in {prefix} (about 2 GB).")
     try:
         with progress.step("Installing PySR"):
-            asyncio.run(install())
+            install_from_conda_forge(_CONDA_PACKAGES, prefix)
     except Exception as error:  # rattler's errors share no base class.
         raise EngineError(
             f"Could not install PySR from conda-forge: {error}. Check the connection and the free space. "
             "The builtin engine works without it."
         ) from error
-    shutil.rmtree(cache, ignore_errors=True)
     return prefix / "bin" / "python"
