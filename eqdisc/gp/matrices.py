@@ -19,7 +19,8 @@ def weighted_gram(matrix: Array, weights: Array) -> Array:
 def cholesky(precision: Array) -> Array:
     """Return the lower factor of a precision, which rounding may have left slightly indefinite."""
     for jitter in _JITTERS:
-        factor, failed = linalg.lapack.dpotrf(precision + np.diag(jitter * np.diag(precision)), lower=True)
+        padded = precision + np.diag(jitter * np.diag(precision)) if jitter else precision
+        factor, failed = linalg.lapack.dpotrf(padded, lower=True)
         if not failed:
             return factor
     # Its diagonal alone is a precision too. The ELBO then judges the result like any other.

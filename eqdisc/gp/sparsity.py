@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 # In nats. A term's variance and lengthscales are tuned to the data, which flatters it by about this much.
-_TUNING = 2.0
+TUNING = 2.0
 # In nats a row. A smaller gain changes no prediction that matters, however sure many rows make it.
 _MIN_GAIN = 2e-5
 # In nats a row. A pass costs the square of the features, so each must pay a little for its place.
@@ -27,4 +27,4 @@ class InclusionPrior:
         known = {i for other in others for i in other}
         old = len(known.intersection(inputs))
         choices = math.comb(len(known), old) * math.comb(self.inputs - len(known), len(inputs) - old)
-        return math.log(choices) + _TUNING + _MIN_GAIN * self.rows
+        return math.log(choices) + TUNING + _MIN_GAIN * self.rows

@@ -37,6 +37,7 @@ def to_state(fitted: Fitted) -> State:
     def plain(terms: Sequence[Term]) -> list[State]:
         return [
             {"bases": [places[b] for b in t.bases], "variance": t.variance, "degrees": t.degrees.tolist()}
+            | ({"finite": True} if t.finite else {})
             for t in terms
         ]
 
@@ -96,7 +97,12 @@ def from_state(state: State) -> Fitted:
 
     def terms(holder: State) -> tuple[Term, ...]:
         return tuple(
-            Term(tuple(bases[i] for i in t["bases"]), t["variance"], np.array(t["degrees"], dtype=int))
+            Term(
+                tuple(bases[i] for i in t["bases"]),
+                t["variance"],
+                np.array(t["degrees"], dtype=int),
+                t.get("finite", False),
+            )
             for t in holder["terms"]
         )
 

@@ -13,11 +13,45 @@ from eqdisc.gp.axis import Basis
 from eqdisc.gp.kernels import Categorical, Orthogonal, OwnColumns
 from eqdisc.gp.latent import Latent
 from eqdisc.gp.posterior import Posterior
+from eqdisc.gp.terms import Term
 from eqdisc.likelihoods.chained import Chained
 
 
 class Terms(OwnColumns, gpflow.kernels.Sum):
     """The sum of the terms that the evidence kept."""
+
+
+class Expansion(Kernel):
+    """The part of a term's kernel that its features span, Σ φ(x) φ(x′)."""
+
+    def __init__(self, term: Term) -> None:
+        super().__init__()
+        self.variance, self.finite = term.variance, term.finite
+        self.factors = [_orthogonal(basis) for basis in term.bases]
+        self.coefficients = [
+            basis.coefficients[:, degree] * basis.trace
+            for basis, degree in zip(term.bases, term.degrees.T, strict=True)
+        ]
+
+    def features(self, X: Any) -> tf.Tensor:
+        block = tf.ones((tf.shape(X)[0], 1), gpflow.default_float()) * np.sqrt(self.variance)
+        for factor, own in zip(self.factors, self.coefficients, strict=True):
+            block *= factor.K(factor.slice(X, None)[0], factor.nodes) @ own
+        return block
+
+    def K(self, X: Any, X2: Any = None) -> tf.Tensor:
+        return tf.matmul(self.features(X), self.features(X if X2 is None else X2), transpose_b=True)
+
+    def K_diag(self, X: Any) -> tf.Tensor:
+        return tf.reduce_sum(self.features(X) ** 2, axis=-1)
+
+    def whole(self) -> Kernel:
+        """Return the term's whole kernel."""
+        return (
+            self
+            if self.finite
+            else gpflow.kernels.Product([_constant(Constant, self.variance), *self.factors])
+        )
 
 
 class Eigenfeatures(InducingVariables):
@@ -29,15 +63,7 @@ class Eigenfeatures(InducingVariables):
     def __init__(self, latent: Latent, count: int) -> None:
         super().__init__()
         self.count = count
-        self.factors = [[_orthogonal(basis) for basis in term.bases] for term in latent.terms]
-        self.coefficients = [
-            [
-                basis.coefficients[:, degree] * basis.trace
-                for basis, degree in zip(t.bases, t.degrees.T, strict=True)
-            ]
-            for t in latent.terms
-        ]
-        self.variances = [term.variance for term in latent.terms]
+        self.expansions = [Expansion(term) for term in latent.terms]
         self.nugget = latent.nugget
 
     @property
@@ -50,11 +76,7 @@ class Eigenfeatures(InducingVariables):
 
     def kernel(self) -> Kernel:
         """Return the kernel whose eigenfunctions these are. It is frozen, as they hold for no other."""
-        terms = [
-            gpflow.kernels.Product([_constant(Constant, variance), *factors])
-            for variance, factors in zip(self.variances, self.factors, strict=True)
-        ]
-        kernel = Terms([*terms, _constant(White, self.nugget)])
+        kernel = Terms([*(one.whole() for one in self.expansions), _constant(White, self.nugget)])
         gpflow.set_trainable(kernel, False)
         return kernel
 
@@ -75,14 +97,7 @@ def _kuus(inducing: SeparateEigenfeatures, kernel: SeparateIndependent, *, jitte
 
 @Kuf.register(Eigenfeatures, Kernel, object)
 def _kuf(inducing: Eigenfeatures, kernel: Kernel, X: Any) -> tf.Tensor:
-    blocks = []
-    for variance, factors, coefficients in zip(
-        inducing.variances, inducing.factors, inducing.coefficients, strict=True
-    ):
-        block = tf.ones((tf.shape(X)[0], 1), gpflow.default_float()) * np.sqrt(variance)
-        for factor, own in zip(factors, coefficients, strict=True):
-            block *= factor.K(factor.slice(X, None)[0], factor.nodes) @ own
-        blocks.append(block)
+    blocks = [one.features(X) for one in inducing.expansions]
     features = tf.transpose(tf.concat(blocks, axis=1))
     return tf.pad(features, [[0, inducing.count - sum(block.shape[1] for block in blocks)], [0, 0]])
 

@@ -62,11 +62,13 @@ class Term:
     Attributes:
         bases: One for each input. The intercept has none.
         degrees: For each feature, which eigenfunction of each input it multiplies, shape (features, inputs).
+        finite: The kernel has these eigenfunctions and no others, so that they leave no Kff − Qff.
     """
 
     bases: tuple[Basis, ...]
     variance: float
     degrees: Array
+    finite: bool = False
 
     @classmethod
     def leading(cls, bases: Sequence[Basis], variance: float = 1.0, size: int = MAX_FEATURES) -> "Term":
@@ -116,6 +118,8 @@ class Term:
 
     def prior_variance(self, points: Points) -> Array:
         """Return the kernel's diagonal."""
+        if self.finite:
+            return (features([self], points) ** 2).sum(axis=0)
         product = np.full(points.count, self.variance)
         for basis, degree in zip(self.bases, self.degrees.T, strict=True):
             values = points.features(basis, degree.max() + 1)

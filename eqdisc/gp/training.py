@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from eqdisc import progress
+from eqdisc.gp.crowding import relieved
 from eqdisc.gp.latent import Latent
 from eqdisc.gp.posterior import Posterior
 from eqdisc.gp.rows import AnyRows, Rows
@@ -59,6 +60,8 @@ def train(
                     sample, factor, found, max_order, effort.rounds, effort if sample is own else ROUGH
                 )
                 found = fit.latents
+            if effort is FINE and isinstance(own, Rows):
+                fit = relieved(own, factor, fit, max_order)
             latents += _with_ceilings(fit, factor)
     return Posterior(likelihood, tuple(latents))
 
