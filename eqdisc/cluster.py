@@ -1,9 +1,12 @@
 """Where parts live and run: in this process by default, or on Dask, which is imported only when asked for."""
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from typing import Any, TypeVar
 from uuid import uuid4
 
@@ -23,38 +26,63 @@ _PATIENCE = 10
 _client: ContextVar[Any] = ContextVar("client", default=None)
 
 
+def _same(value: T) -> T:
+    return value
+
+
+def _follow(function: Callable[..., U], recipes: list[tuple[Callable[..., Any], int]], *sources: Any) -> U:
+    """Make each argument of a function from its share of the sources, and call it."""
+    left = iter(sources)
+    return function(*(recipe(*islice(left, count)) for recipe, count in recipes))
+
+
 @dataclass(frozen=True)
 class DaskParts(Parts[T]):
-    """Parts as Dask's delayed objects. Without a client, they run on whatever Dask is set to use."""
+    """Parts on Dask. Without a client, they run on whatever Dask is set to use.
 
-    tasks: Sequence[Any]
+    Attributes:
+        sources: For each argument of `recipe`, a delayed object for each part.
+        recipe: Makes a part. A chain of maps is one task, so nothing in between is stored or sent.
+    """
+
+    sources: tuple[Sequence[Any], ...]
     client: Any = None
+    recipe: Callable[..., Any] = _same
 
     def map(self, function: Callable[..., U], *others: Any) -> "DaskParts[U]":
-        # As a task of its own, the function and its arrays travel once to each worker, not once to each part.
-        shared = _constant(function)
-        aligned = zip(self.tasks, *(other.tasks for other in others), strict=True)
-        return DaskParts([_task(_quietly, shared, *parts) for parts in aligned], self.client)
+        given = self, *others
+        recipe = partial(_follow, function, [(one.recipe, len(one.sources)) for one in given])
+        return DaskParts(tuple(source for one in given for source in one.sources), self.client, recipe)
 
     def kept(self) -> Parts[T]:
         import dask
 
-        return DaskParts(dask.persist(*self.tasks, scheduler=self.client), self.client)
+        with warnings.catch_warnings():
+            # Data from this process goes by way of the scheduler, which can then replace what a worker loses.
+            warnings.filterwarnings("ignore", "Sending large graph")
+            return DaskParts((dask.persist(*self._tasks(), scheduler=self.client),), self.client)
 
     def sum(self, function: Callable[..., U], *others: Parts[Any]) -> U:
-        tasks = self.map(function, *others).tasks
+        tasks = self.map(function, *others)._tasks()
         while len(tasks) > 1:
             tasks = [_task(_quietly, add, *group) for group in _groups(tasks)]
         return tasks[0].compute(scheduler=self.client)
 
     def beside(self, values: Iterable[U]) -> Parts[U]:
-        return DaskParts(list(map(_constant, values)), self.client)
+        return DaskParts((list(map(_constant, values)),), self.client)
 
     def __iter__(self) -> Iterator[T]:
         import dask
 
-        for group in _groups(self.tasks):
+        for group in _groups(self._tasks()):
             yield from dask.compute(*group, scheduler=self.client)
+
+    def _tasks(self) -> Sequence[Any]:
+        if self.recipe is _same:
+            return self.sources[0]
+        # As a task of its own, the recipe and its arrays travel once to each worker, not once to each part.
+        shared = _constant(self.recipe)
+        return [_task(_quietly, shared, *sources) for sources in zip(*self.sources, strict=True)]
 
 
 @contextmanager
@@ -69,6 +97,16 @@ def connected(scheduler: Any, data: Any = None) -> Iterator[None]:
             client = scheduler if hasattr(scheduler, "submit") else stack.enter_context(_connect(scheduler))
             stack.callback(_client.reset, _client.set(client))
         yield
+
+
+@contextmanager
+def paused(pause: bool) -> Iterator[None]:
+    """Keep new work in this process, if `pause` is true."""
+    token = _client.set(None if pause else _client.get())
+    try:
+        yield
+    finally:
+        _client.reset(token)
 
 
 def is_connected() -> bool:
@@ -87,14 +125,24 @@ def computed(data: Any) -> Any:
 
 def spread(values: Iterable[T]) -> Parts[T]:
     """Return a part for each value, on the cluster if one is connected."""
-    return from_delayed(map(_constant, values)) if is_connected() else LocalParts.of(values)
+    return from_delayed(map(_constant, values)).kept() if is_connected() else LocalParts.of(values)
+
+
+def streamed(stream: Callable[[], Iterable[T]]) -> Parts[T]:
+    """Return the parts that a function yields: sent to the cluster once, or else made anew on each use."""
+    return spread(stream()) if is_connected() else LocalParts(stream)
+
+
+def side_by_side(function: Callable[[T], U], values: Sequence[T]) -> Iterable[U]:
+    """Return the function's result for each value, from as many workers as there are."""
+    return spread(values).map(function).kept() if is_connected() and values else map(function, values)
 
 
 def from_delayed(values: Iterable[Any]) -> Parts[Any]:
     """Return a part for each delayed object or Dask collection, which is what that computes to."""
     from dask import delayed
 
-    return DaskParts(list(map(delayed, values)), _client.get())
+    return DaskParts((list(map(delayed, values)),), _client.get())
 
 
 def _connect(address: str) -> Any:
@@ -121,18 +169,9 @@ def _task(function: Callable[..., Any], *arguments: Any) -> Any:
     return delayed(function, name="eqdisc")(*arguments, dask_key_name=f"eqdisc-{uuid4().hex}")
 
 
-@dataclass(frozen=True, eq=False)
-class _Box:
-    """Keeps Dask from searching a value for tasks, and from taking it apart."""
-
-    value: Any
-
-    def open(self) -> Any:
-        return self.value
-
-
 def _constant(value: Any) -> Any:
-    return _task(_Box(value).open)
+    # Inside a function, the value is safe from Dask's search for tasks and collections.
+    return _task(partial(_same, value))
 
 
 def _quietly(function: Callable[..., U], *arguments: Any) -> U:

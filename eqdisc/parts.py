@@ -6,8 +6,20 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
 T = TypeVar("T")
 U = TypeVar("U")
+
+
+@dataclass(frozen=True, eq=False)
+class Most:
+    """A number or an array whose sum with another is the greater of the two."""
+
+    value: Any
+
+    def __add__(self, other: "Most") -> "Most":
+        return Most(np.maximum(self.value, other.value))
 
 
 def add(*values: Any) -> Any:

@@ -32,6 +32,7 @@ _PASSED = (
     "validation",
     "weights",
     "seed",
+    "scheduler",
 )
 _MAY_BE_NONE = ("profiles", "surface_pressure", "validation", "weights")
 
@@ -65,6 +66,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--test", action="append", metavar="FILE", help="also score the result on this file")
     add("--seed", type=int, metavar="N", help="for all random choices (default: 0)")
     add("--keep-rows", action="store_true", help="save the training rows in the result, for explore")
+    add("--scheduler", metavar="ADDRESS", help="work on this Dask cluster, such as tcp://127.0.0.1:8786")
     add_result_arguments(parser)
 
 

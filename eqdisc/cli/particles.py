@@ -57,6 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--engine", default="auto", choices=["auto", "builtin", "pysr"], help="the search for formulas")
     add("--seed", type=int, default=0, help="the seed of that search")
+    add("--scheduler", metavar="ADDRESS", help="work on this Dask cluster, such as tcp://127.0.0.1:8786")
     add_result_arguments(parser)
 
 
@@ -76,10 +77,10 @@ def run(arguments: argparse.Namespace) -> None:
         normalise=arguments.normalise,
         dt=arguments.dt,
         priors=arguments.prior,
-    ).fit(arguments.file)
+    ).fit(arguments.file, scheduler=arguments.scheduler)
     # The fit is safe on disk whatever happens to the search.
     model.save(folder / RESULT)
-    model.distil_all(arguments.engine, seed=arguments.seed)
+    model.distil_all(arguments.engine, seed=arguments.seed, scheduler=arguments.scheduler)
     with progress.step("Writing the report"):
         from eqdisc.report.particles import write_report
 

@@ -61,7 +61,10 @@ class _RowGroups:
         from pyarrow import parquet
 
         step = sizes.part_rows(len(self.columns))
-        with reading(self.path), parquet.ParquetFile(self.path, buffer_size=_BUFFER, pre_buffer=False) as file:
+        with (
+            reading(self.path),
+            parquet.ParquetFile(self.path, buffer_size=_BUFFER, pre_buffer=False) as file,
+        ):
             for batch in file.iter_batches(step, self.numbers, use_threads=False, use_pandas_metadata=True):
                 frame = batch.to_pandas(split_blocks=True, use_threads=False)
                 for name, label in self.labels.items():

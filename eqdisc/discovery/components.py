@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 
-from eqdisc import progress
+from eqdisc import cluster, progress
 from eqdisc.arrays import Array
 from eqdisc.data import Schema
 from eqdisc.discovery.rows import Rows, Working
@@ -136,21 +137,31 @@ def distil_components(
         weights = working.weights[parameters.index(component.parameter)]
         jobs.append((component.parameter, *component_target(component, few, weights[sample], weights.sum())))
     jobs = sorted((job for job in jobs if job[2] > _MIN_WORTH), key=lambda job: -job[2])[:_MAX_COMPONENTS]
-    owed: dict[tuple[str, str], list[Callable[[Array], Array]]] = {}
+    owed: dict[tuple[str, ...], list[Callable[[Array], Array]]] = {}
     found = []
     with progress.step("Searching for formulas", total=len(jobs)) as advance:
-        for parameter, target, _ in sorted(jobs, key=lambda job: -len(job[1].inputs)):
-            best = shortlist(search(target))
-            if best and len(target.inputs) == 2:
-                for name, part in _leftovers(target, best[0].expression).items():
-                    owed.setdefault((parameter, name), []).append(part)
-            if len(target.inputs) == 1:
-                # Which of the pairs will stay is not yet known, so search with their share and without.
-                extra = sum(part(target.points[:, 0]) for part in owed.get((parameter, target.inputs[0]), []))
-                if np.mean(target.whiten(extra + np.zeros(len(target.sd))) ** 2) > 1:
-                    best += shortlist(search(replace(target, values=target.values + extra)))
-            if best:
-                formulas = tuple(dict.fromkeys(candidate.expression for candidate in best))
-                found.append(Distilled(parameter, target.inputs, formulas, best[0].engine))
-            advance()
+        # The searches of one order are independent, but a curve must wait for what the pairs leave to it.
+        for order in 3, 2, 1:
+            own = [(parameter, target) for parameter, target, _ in jobs if len(target.inputs) == order]
+            tasks = [_versions(target, owed.get((name, *target.inputs), [])) for name, target in own]
+            results = cluster.side_by_side(partial(_best, search), tasks)
+            for (parameter, target), best in zip(own, results, strict=True):
+                if best and order == 2:
+                    for name, part in _leftovers(target, best[0].expression).items():
+                        owed.setdefault((parameter, name), []).append(part)
+                if best:
+                    formulas = tuple(dict.fromkeys(candidate.expression for candidate in best))
+                    found.append(Distilled(parameter, target.inputs, formulas, best[0].engine))
+                advance()
     return found
+
+
+def _versions(target: SearchTarget, owed: Sequence[Callable[[Array], Array]]) -> list[SearchTarget]:
+    """Which of the pairs will stay is not yet known, so a curve is searched with their share and without."""
+    extra = sum((part(target.points[:, 0]) for part in owed), np.zeros(len(target.sd)))
+    matters = np.mean(target.whiten(extra) ** 2) > 1
+    return [target, replace(target, values=target.values + extra)] if matters else [target]
+
+
+def _best(search: Searcher, targets: Sequence[SearchTarget]) -> list[Candidate]:
+    return [candidate for target in targets for candidate in shortlist(search(target))]

@@ -7,6 +7,7 @@ import numpy as np
 
 from eqdisc.discovery.dispersion import Dispersion
 from eqdisc.discovery.equation import Equation
+from eqdisc.discovery.everything import reconsidered
 from eqdisc.discovery.front import Fitted
 from eqdisc.discovery.rows import Rows
 from eqdisc.discovery.scales import for_print
@@ -105,7 +106,8 @@ def conclude(
     entries = []
     for one, weight in zip(front, (weights / weights.sum()).tolist(), strict=True):
         if one is chosen:
-            final = presented(one, everything, _FINAL_TOLERANCE if one.allowed is None else _GROWN_TOLERANCE)
+            tolerance = _FINAL_TOLERANCE if one.allowed is None else _GROWN_TOLERANCE
+            final = presented(reconsidered(one, everything, dispersion), everything, tolerance)
         else:
             # The others keep their constants. A sample of the rows gives their standard errors.
             final = presented(one, few := one.rows.thinned(4000), np.inf)

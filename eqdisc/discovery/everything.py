@@ -1,13 +1,17 @@
 """All the rows of a large table, for the last fit of an equation."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar
 
 from eqdisc.data import Labelled, Schema, Table
+from eqdisc.discovery.dispersion import Dispersion
+from eqdisc.discovery.front import Fitted
 from eqdisc.discovery.rows import Rows
 from eqdisc.parts import Parts
+from eqdisc.symbolic.polish import unsnap
 
 T = TypeVar("T")
 
@@ -21,6 +25,9 @@ class AllRows(Rows):
 
     def __len__(self) -> int:
         return self.count
+
+    def thinned(self, count: int) -> Rows:
+        return self.root.thinned(count)
 
     def _summed(self, function: Callable[[Rows], T]) -> T:
         return self.parts.sum(function)
@@ -38,3 +45,12 @@ def all_rows(table: Table, sample: Rows, schema: Schema, names: Sequence[str]) -
     return AllRows(
         sample.names, sample.matrix, sample.y, sample.weights, sample, parts=parts, count=table.count
     )
+
+
+def reconsidered(chosen: Fitted, everything: Rows, dispersion: Dispersion) -> Fitted:
+    """Choose the round constants again if they were chosen on a sample, since all the rows may refute one."""
+    loose = tuple(unsnap(tree, keep_ones=True) for tree in chosen.trees)
+    if not isinstance(everything, AllRows) or chosen.allowed is not None or loose == chosen.trees:
+        return chosen
+    again = chosen.refitted(loose, everything, math.inf).polished(dispersion)
+    return again if again.sound else chosen

@@ -29,7 +29,7 @@ from eqdisc.discovery.validation import choose_split, leaks
 from eqdisc.errors import InputError
 from eqdisc.formulas.operators import choose_operators
 from eqdisc.likelihoods import for_target
-from eqdisc.symbolic.engine import Engine, open_engines, search
+from eqdisc.symbolic.engine import Engine, can_travel, open_engines, search
 
 log = logging.getLogger(__name__)
 
@@ -41,12 +41,12 @@ _COMPONENT_SECONDS, _WHOLE_SECONDS = 4.0, 15.0
 
 def searcher(engines: Sequence[Engine], operators: frozenset[str], seed: int) -> Searcher:
     """Return the search that gives each target to all the engines, under the user's settings."""
+    return partial(_search, engines, operators, seed)
 
-    def run(target: Any) -> Any:
-        seconds = _WHOLE_SECONDS if target.noisy else _COMPONENT_SECONDS
-        return search(engines, replace(target, operators=operators, seed=seed, seconds=seconds))
 
-    return run
+def _search(engines: Sequence[Engine], operators: frozenset[str], seed: int, target: Any) -> Any:
+    seconds = _WHOLE_SECONDS if target.noisy else _COMPONENT_SECONDS
+    return search(engines, replace(target, operators=operators, seed=seed, seconds=seconds))
 
 
 def discover(
@@ -119,7 +119,8 @@ def discover(
         f = model.predict_f(data.inputs[~split.test] if split else data.inputs)[0]
         working = rows.working(model.likelihood_, np.ascontiguousarray(f.T))
         settings = Settings(max_order, max_constants, allowed, any_family=likelihood == "auto")
-        found = distil(model, rows, working, searcher(engines, allowed, seed), settings)
+        with cluster.paused(not can_travel(engines)):
+            found = distil(model, rows, working, searcher(engines, allowed, seed), settings)
         unseen, how = split.unseen(whole) if split else (None, "")
         test = unseen and replace(encoded(schema, schema.names, unseen, warn=False), parent=at_hand)
         with progress.step("Refitting to all the rows"):

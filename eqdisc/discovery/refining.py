@@ -225,6 +225,7 @@ class _Editor:
         front = (*found.front[: -1 if found.steps else None], new)
         held_out = found.held_out and replace(found.held_out, equation=score)
         changes: dict[str, Any] = {
+            "rows": len(self.everything),
             "front": front,
             "chosen": len(front) - 1,
             "held_out": held_out,

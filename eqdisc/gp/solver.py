@@ -14,7 +14,7 @@ from eqdisc.gp.matrices import cholesky, weighted_gram
 from eqdisc.gp.rows import AnyRows, Rows
 from eqdisc.likelihoods import Factor
 from eqdisc.likelihoods.quadrature import Quadrature, full_order
-from eqdisc.parts import Parts, add
+from eqdisc.parts import Most, Parts
 
 Chunk = tuple[slice, list[Design]]
 
@@ -81,20 +81,6 @@ class Fit:
             )
 
 
-@dataclass(frozen=True, eq=False)
-class _Sums:
-    """What some rows add to a `Fit`. Its size does not depend on their number."""
-
-    expected: float
-    peaks: Array
-    pulls: list[Array]
-    grams: list[Array]
-
-    def __add__(self, other: "_Sums") -> "_Sums":
-        sums = add((self.pulls, self.grams), (other.pulls, other.grams))
-        return _Sums(self.expected + other.expected, np.maximum(self.peaks, other.peaks), *sums)
-
-
 def solve(rows: AnyRows, factor: Factor, latents: Sequence[Latent], effort: Effort) -> Fit:
     """Step from these latents to the optimum, shortening any step that lowers the ELBO."""
     count = len(latents)
@@ -107,15 +93,15 @@ def solve(rows: AnyRows, factor: Factor, latents: Sequence[Latent], effort: Effo
         with np.errstate(all="ignore"):
             passes = rows.parts.map(partial(_pass, factor, trial, order, kept))
             passes = passes.kept() if isinstance(rows, Rows) else passes
-            sums = passes.sum(itemgetter(0))
+            expected, peaks, pulls, grams = passes.sum(itemgetter(0))
             return Fit(
                 tuple(trial),
-                sums.expected - sum(latent.divergence for latent in trial),
+                expected - sum(latent.divergence for latent in trial),
                 len(rows),
                 passes.map(itemgetter(1)),
-                sums.peaks,
-                [pull - latent.mean for pull, latent in zip(sums.pulls, trial, strict=True)],
-                [gram + np.eye(len(gram)) for gram in sums.grams],
+                peaks.value,
+                [pull - latent.mean for pull, latent in zip(pulls, trial, strict=True)],
+                [gram + np.eye(len(gram)) for gram in grams],
             )
 
     best, rate = evaluate(latents), 1.0
@@ -138,7 +124,8 @@ def _designs(rows: Rows, latents: Sequence[Latent]) -> Iterator[Chunk]:
 
 def _pass(
     factor: Factor, latents: Sequence[Latent], order: int, designs: Iterable[Chunk] | None, rows: Rows
-) -> tuple[_Sums, tuple[Array, Array]]:
+) -> tuple[tuple[float, Most, list[Array], list[Array]], tuple[Array, Array]]:
+    """Return the sums, whose size does not depend on the rows, and each row's means and slopes."""
     total, (f, slopes) = 0.0, np.empty((2, len(latents), len(rows)))
     pulls = [np.zeros_like(latent.mean) for latent in latents]
     grams = [np.zeros_like(latent.precision) for latent in latents]
@@ -151,7 +138,7 @@ def _pass(
         for i, own in enumerate(design):
             pulls[i] += own.features @ slopes[i, chunk]
             grams[i] += weighted_gram(own.features, weights * h[i])
-    return _Sums(total, f.max(axis=1, initial=-np.inf), pulls, grams), (f, slopes)
+    return (total, Most(f.max(axis=1, initial=-np.inf)), pulls, grams), (f, slopes)
 
 
 def _step(latent: Latent, gradient: Array, target: Array, rate: float) -> Latent:

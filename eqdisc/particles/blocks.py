@@ -7,7 +7,9 @@ columns are first projected on *instruments*, the same columns at the last state
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -19,6 +21,7 @@ from eqdisc.particles.observations import missing_derivatives, observe
 from eqdisc.particles.persistence import innovations
 from eqdisc.particles.posterior import Summary
 from eqdisc.particles.tracks import Tracks
+from eqdisc.parts import LocalParts, Parts
 
 # A block holds about this many numbers of design, unless that leaves too few frames to difference and whiten.
 BLOCK_NUMBERS, FEWEST_FRAMES = 1.2e7, 12
@@ -135,7 +138,7 @@ class Forecasts(Block):
         return super().average(1)
 
 
-def split(motion: Motion, structure: Structure) -> Iterator[Block]:
+def split(motion: Motion, structure: Structure) -> Iterator[Motion]:
     """Cut the frames into blocks of about equal size, each ending with the next one's first frames."""
     tracks = motion.measured
     numbers = tracks.x.size * len(structure.kernels) * structure.grid.size
@@ -143,7 +146,7 @@ def split(motion: Motion, structure: Structure) -> Iterator[Block]:
     cuts = np.unique([*tracks.frame[np.arange(count) * len(tracks) // count], len(tracks.time)])
     frames, overlap = np.arange(len(tracks.time)), missing_derivatives(tracks, structure.order)
     for first, stop in pairwise(cuts):
-        yield Block(motion.take((frames >= first) & (frames < stop + overlap)), structure.order)
+        yield motion.take((frames >= first) & (frames < stop + overlap))
 
 
 def pilot(motion: Motion, order: int, pairs: float) -> Block:
@@ -193,20 +196,24 @@ def orthonormaliser(gram: Array) -> Array:
     return (vectors[:, kept] / np.sqrt(values[kept])).T / norms
 
 
+def _sums(structure: Structure, estimate: Estimate, errors: Errors, block: Block) -> tuple[Any, ...]:
+    gram = cross = moment = np.zeros(())
+    square, count = 0.0, 0
+    axes = instrumented(block, structure, estimate, errors) if len(block.observations.at) else ()
+    for instruments, residual, columns in axes:
+        own = instruments.T @ instruments
+        gram, cross = gram + own, cross + (instruments.T @ columns() if block.differenced else own)
+        moment, square = moment + instruments.T @ residual, square + float(residual @ residual)
+        count += len(residual) - errors.drift * block.observations.frames
+    return gram, cross, moment, square, count
+
+
 def summarise(
     blocks: Iterable[Block], structure: Structure, estimate: Estimate, errors: Errors, pinned: bool = True
 ) -> Summary:
     """Pass over the blocks, linearised at the estimate. `pinned` holds one strength and one mass still."""
-    gram = cross = moment = np.zeros(())
-    square, count = 0.0, 0
-    for block in blocks:
-        if not len(block.observations.at):
-            continue
-        for instruments, residual, columns in instrumented(block, structure, estimate, errors):
-            own = instruments.T @ instruments
-            gram, cross = gram + own, cross + (instruments.T @ columns() if block.differenced else own)
-            moment, square = moment + instruments.T @ residual, square + float(residual @ residual)
-            count += len(residual) - errors.drift * block.observations.frames
+    parts = blocks if isinstance(blocks, Parts) else LocalParts.of(blocks)
+    gram, cross, moment, square, count = parts.sum(partial(_sums, structure, estimate, errors))
     basis = orthonormaliser(gram)
     projected, residual, grid = basis @ cross, basis @ moment, structure.grid
     splines, linear = np.split(projected, [estimate.values.size], axis=1)

@@ -1,17 +1,24 @@
 """Which distances the tracks hold, and so where a kernel can be learned."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
+from eqdisc import cluster
 from eqdisc.arrays import Array
 from eqdisc.errors import InputError
 from eqdisc.particles.pairs import Pairs, iterate_pairs
 from eqdisc.particles.tracks import Tracks
+from eqdisc.parts import Most
 
 # A float's leading bits are its logarithm's bin: all of the exponent and six bits of the mantissa.
 DROPPED_BITS = 52 - 6
 BINS = 1 << (63 - DROPPED_BITS)
+# A stretch of frames has about this many pairs: a second's work, given that many neighbours within a cutoff.
+STRETCH_PAIRS, NEIGHBOURS = 1e7, 50
 
 
 @dataclass(frozen=True)
@@ -43,16 +50,8 @@ class Distances:
 def survey(tracks: Tracks, cutoff: float | None) -> Distances:
     """Count the distances in one pass, and refuse tracks with no pairs or with coincident particles."""
     types = len(tracks.types)
-    counts = np.zeros(types * types * BINS, dtype=np.int64)
-    least, greatest = np.inf, 0.0
-    for pairs in iterate_pairs(tracks, cutoff):
-        least, greatest = min(least, pairs.distance.min()), max(greatest, pairs.distance.max())
-        if not least:
-            raise _coincidence(tracks, pairs)
-        bins = pairs.distance.view(np.int64) >> DROPPED_BITS
-        if types > 1:
-            bins += BINS * (types * tracks.species[pairs.first] + tracks.species[pairs.second])
-        np.add.at(counts, bins, 1)
+    counts, ends = cluster.streamed(partial(_stretches, tracks, cutoff)).sum(partial(_count, cutoff))
+    least, greatest = -ends.value[0], ends.value[1]
     if not greatest:
         raise InputError(
             "No frame holds two particles, so there are no pairs. Particles seen together need the same t."
@@ -63,6 +62,30 @@ def survey(tracks: Tracks, cutoff: float | None) -> Distances:
     edges = np.clip((np.arange(low, high + 2) << DROPPED_BITS).view(np.float64), least, greatest)
     counts = counts.reshape(types, types, BINS)[:, :, low : high + 1]
     return Distances(edges, counts + counts.transpose(1, 0, 2))
+
+
+def _stretches(tracks: Tracks, cutoff: float | None) -> Iterator[Tracks]:
+    """Cut the frames into stretches of about equal work."""
+    work = np.cumsum(tracks.counts * np.minimum(tracks.counts / 2, NEIGHBOURS if cutoff else np.inf))
+    ends = np.cumsum(tracks.counts)[np.flatnonzero(np.diff(work // STRETCH_PAIRS))]
+    for start, stop in pairwise(np.unique([0, *ends, len(tracks)])):
+        yield tracks.take(slice(start, stop))
+
+
+def _count(cutoff: float | None, tracks: Tracks) -> tuple[Array, Most]:
+    """Return the histogram, and beside it the negated least distance and the greatest."""
+    types = len(tracks.types)
+    counts = np.zeros(types * types * BINS, dtype=np.int64)
+    least, greatest = np.inf, 0.0
+    for pairs in iterate_pairs(tracks, cutoff):
+        least, greatest = min(least, pairs.distance.min()), max(greatest, pairs.distance.max())
+        if not least:
+            raise _coincidence(tracks, pairs)
+        bins = pairs.distance.view(np.int64) >> DROPPED_BITS
+        if types > 1:
+            bins += BINS * (types * tracks.species[pairs.first] + tracks.species[pairs.second])
+        np.add.at(counts, bins, 1)
+    return counts, Most(np.array([-least, greatest]))
 
 
 def _coincidence(tracks: Tracks, pairs: Pairs) -> InputError:

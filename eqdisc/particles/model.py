@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +13,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
-from eqdisc import storage
+from eqdisc import cluster, storage
 from eqdisc.arrays import Array
 from eqdisc.errors import InputError
 from eqdisc.particles import saving
@@ -33,7 +34,7 @@ from eqdisc.particles.settings import checked_settings, given_values
 from eqdisc.particles.summary import describe
 from eqdisc.priors import Prior
 from eqdisc.priors.verdicts import as_table
-from eqdisc.symbolic.engine import open_engines
+from eqdisc.symbolic.engine import can_travel, open_engines
 
 logger = logging.getLogger(__name__)
 Types = Sequence[Any] | None
@@ -89,13 +90,18 @@ class InteractionGP:
         self.formulas_: dict[str, Formula] = {}
         self.held_out_: HeldOut | None = None
 
-    def fit(self, tracks: Any) -> Self:
-        """Learn from a path, or a long table: [run,] t, id, [type,] x, [y, z,] [vx, …,] [ax, …]."""
+    def fit(self, tracks: Any, *, scheduler: Any = None) -> Self:
+        """Learn from a path, or a long table: [run,] t, id, [type,] x, [y, z,] [vx, …,] [ax, …].
+
+        With a Dask `scheduler`, as in `discover`, the sums over pairs run on its workers.
+        """
         settings = checked_settings(self)
         masses, strengths = given_values(self.masses), given_values(self.strengths)
-        read = read_tracks(tracks, box=self.box, dt=self.dt, masses=masses, strengths=strengths)
         # The matrices are small, so more threads only wait for each other.
-        with threadpool_limits(1, "blas"):
+        with cluster.connected(scheduler, tracks), threadpool_limits(1, "blas"):
+            read = read_tracks(
+                cluster.computed(tracks), box=self.box, dt=self.dt, masses=masses, strengths=strengths
+            )
             self._keep(*learn(read, settings))
         for note in self.law_.notes:
             logger.info(note)
@@ -223,13 +229,20 @@ class InteractionGP:
         """Return a closed form for φ, or with kernel="psi" for ψ, refitted on the tracks."""
         return self._distil([self.law_.kernel_index(kernel, types)], engine, seed)[0]
 
-    def distil_all(self, engine: str = "auto", *, seed: int = 0) -> list[Formula]:
-        """Distil every kernel, with one start of the engines."""
-        return self._distil(self.law_.observed_kernels, engine, seed)
+    def distil_all(self, engine: str = "auto", *, seed: int = 0, scheduler: Any = None) -> list[Formula]:
+        """Distil every kernel, with one start of the engines, or side by side on a Dask `scheduler`."""
+        with cluster.connected(scheduler):
+            return self._distil(self.law_.observed_kernels, engine, seed)
 
     def _distil(self, kernels: list[int], engine: str, seed: int) -> list[Formula]:
-        with open_engines(engine) as engines, threadpool_limits(1, "blas"):
-            formulas = [distil(self.law_, kernel, engines, seed) for kernel in kernels]
+        with (
+            open_engines(engine) as engines,
+            threadpool_limits(1, "blas"),
+            cluster.paused(not can_travel(engines)),
+        ):
+            formulas = list(
+                cluster.side_by_side(partial(distil, self.law_, engines=engines, seed=seed), kernels)
+            )
         self.formulas_ |= {self.law_.kernel_name(formula.kernel): formula for formula in formulas}
         return formulas
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.special import chdtri
 
-from eqdisc import progress
+from eqdisc import cluster, progress
 from eqdisc.errors import InputError
 from eqdisc.particles.blocks import Block, Motion, pilot, split, summarise
 from eqdisc.particles.design import ALIGNMENT, DISTANCE, Estimate, Structure
@@ -96,15 +97,17 @@ def complete(choice: Choice) -> Fit:
     """Fit the chosen structure to all the frames, with the errors that the pilot showed."""
     fit, structure = choice.fit, choice.fit.structure
 
-    def blocks() -> Iterator[Block]:
+    def stretches() -> Iterator[Motion]:
         with progress.step("Summing over pairs", total=len(choice.motion.measured)) as count:
-            for block in split(choice.motion, structure):
-                yield block
-                count(len(block.motion.measured))
+            for motion in split(choice.motion, structure):
+                yield motion
+                count(len(motion.measured))
 
-    for index in range(MAX_ROUNDS if choice.pilot.motion is not choice.motion else 0):
+    rounds = MAX_ROUNDS if choice.pilot.motion is not choice.motion else 0
+    blocks = cluster.streamed(stretches).map(partial(Block, order=structure.order)) if rounds else None
+    for index in range(rounds):
         fit = advance(
-            choice.pilot, structure, fit.estimate, fit.errors, fit.posterior.priors, not index, blocks()
+            choice.pilot, structure, fit.estimate, fit.errors, fit.posterior.priors, not index, blocks
         )
         if is_settled(fit):
             break

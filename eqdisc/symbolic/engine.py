@@ -183,6 +183,11 @@ def open_engines(choice: str) -> Iterator[Sequence[Engine]]:
         yield engines
 
 
+def can_travel(engines: Sequence[Engine]) -> bool:
+    """Say whether these engines can run on a cluster's workers. PySR's process belongs to this machine."""
+    return all(engine.name == "builtin" for engine in engines)
+
+
 def search(engines: Sequence[Engine], target: SearchTarget) -> list[Candidate]:
     """Give the target to each engine, and rank all that they find."""
     found = []
