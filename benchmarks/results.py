@@ -25,7 +25,9 @@ def _by_hand(found):
 
 def _seconds(predict, table) -> float:
     number = max(1, 30_000 // max(len(table), 1000))
-    return min(timeit.repeat(lambda: predict(table), timer=time.process_time, number=number, repeat=7)) / number
+    return (
+        min(timeit.repeat(lambda: predict(table), timer=time.process_time, number=number, repeat=7)) / number
+    )
 
 
 def against_numpy(title, found, table) -> None:
@@ -60,7 +62,11 @@ def fifty_fits() -> None:
         eqdisc.discover((rain.X * (1 + 1e-9 * seed)).assign(y=rain.y), "y", engine="builtin")
         seconds.append(time.process_time() - start)
         megabytes.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
-    print("Fifty fits, by tens: CPU s", *(f"{one:.2f}" for one in np.reshape(seconds, (5, 10)).mean(axis=1)), end="; ")
+    print(
+        "Fifty fits, by tens: CPU s",
+        *(f"{one:.2f}" for one in np.reshape(seconds, (5, 10)).mean(axis=1)),
+        end="; ",
+    )
     print("peak MB", *(f"{one:.0f}" for one in megabytes[9::10]))
 
 

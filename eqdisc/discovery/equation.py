@@ -1,9 +1,9 @@
 """A stochastic equation: a likelihood, and one formula for each of its parameters."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -25,9 +25,12 @@ from eqdisc.formulas.expression import (
 )
 from eqdisc.likelihoods import families
 from eqdisc.likelihoods.likelihood import Likelihood
-from eqdisc.symbolic.domain import divisors
+from eqdisc.symbolic.domain import can_fail, divisors
 
 log = logging.getLogger(__name__)
+
+# A chunk's temporary arrays fit in the processor's cache.
+_CHUNK = 32_768
 
 
 class _TreeOps:
@@ -114,6 +117,37 @@ class Equation:
         latents[:, lost] = np.where(self._undefined(inside, moved), self._evaluate(self._medians, 1), inside)
         return latents
 
+    def expected(self, columns: Columns, rows: int) -> Array:
+        """Return E[y] at the latents that `evaluate` gives, with as little work as that takes."""
+        likelihood, mean, lost = self.likelihood, np.empty(rows), []
+        for start in range(0, rows, _CHUNK):
+            part = {name: column[start : start + _CHUNK] for name, column in columns.items()}
+            latents = [evaluate(one, part) if isinstance(one, Expression) else one for one in self._for_mean]
+            mean[start : start + _CHUNK] = likelihood.mean(likelihood.values(latents))
+            if self._can_fail and (undefined := self._undefined(latents, part)).any():
+                lost.append(start + np.flatnonzero(undefined))
+        if lost:
+            index = np.concatenate(lost)
+            moved = self.evaluate({name: column[index] for name, column in columns.items()}, len(index))
+            mean[index] = likelihood.mean(likelihood.values(moved))
+        return mean
+
+    @cached_property
+    def _can_fail(self) -> bool:
+        return bool(self.ranges) and any(map(can_fail, self.latents))
+
+    @cached_property
+    def _for_mean(self) -> list[Any]:
+        """The latents, with a number for each that is constant, or that the mean has no use for."""
+        marks = [tie(parameter.name) for parameter in self.likelihood.parameters]
+        used = variables(self.likelihood.mean(self.likelihood.values(marks, TREES), TREES))
+        return [
+            (tree if variables(tree) else float(evaluate(tree, {})))
+            if mark.name in used or can_fail(tree)
+            else 0.0
+            for mark, tree in zip(marks, self.latents, strict=True)
+        ]
+
     def _evaluate(self, columns: Columns, rows: int) -> Array:
         latents = np.empty((len(self.trees), rows))
         for row, tree in zip(latents, self.latents, strict=True):
@@ -124,11 +158,16 @@ class Equation:
     def _medians(self) -> Columns:
         return {name: np.array([median]) for name, (_, median, _) in self.ranges.items()}
 
-    def _undefined(self, latents: Array, columns: Columns) -> Array:
-        undefined = ~np.isfinite(latents).all(axis=0)
-        for divisor in {divisor for tree in self.latents for divisor in divisors(tree)}:
-            undefined |= np.sign(evaluate(divisor, columns)) != np.sign(evaluate(divisor, self._medians))
-        return undefined
+    @cached_property
+    def _divisors(self) -> list[tuple[Expression, Array]]:
+        """Each divisor, with the sign that it has among the training rows."""
+        found = {divisor for tree in self.latents for divisor in divisors(tree)}
+        return [(divisor, np.sign(evaluate(divisor, self._medians))) for divisor in found]
+
+    def _undefined(self, latents: Iterable[Any], columns: Columns) -> Array:
+        checks = [np.isfinite(one) for one in latents if np.ndim(one)]
+        checks += [sign * evaluate(divisor, columns) > 0 for divisor, sign in self._divisors]
+        return ~reduce(np.logical_and, checks)
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -1,7 +1,7 @@
 """Everything that an equation says about new rows, as one table or grid."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,15 +19,62 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+# Below this no sum of products of a few inputs can overflow.
+_HUGE = 1e25
+# So few cells are quicker to take from pandas at once than a column at a time.
+_FEW_CELLS = 20_000
+# A gap gives NaN. The methods of an array take twice as long to call.
+_MIN, _MAX = np.minimum.reduce, np.maximum.reduce
+
 
 def latents(found: "Discovery", table: Any) -> tuple[Array, Array]:
     """Return the latents, shape (parameters, rows), and which rows lie outside the training range."""
-    names, ranges = found.equation.inputs, found.equation.ranges
+    names = found.equation.inputs
     matrix = found.schema.encode(table, names)
-    outside, sentence = outside_range({name: ranges[name] for name in names}, matrix)
+    outside = _warn_outside(found, names, matrix)
+    return found.equation.evaluate(dict(zip(names, matrix.T, strict=True)), len(matrix)), outside
+
+
+def expected(found: "Discovery", table: Any) -> Array:
+    """Return E[target]. Columns that are finite numbers already are used where they lie."""
+    equation, columns, beyond = found.equation, {}, []
+    for name, values in _plain_columns(found, table):
+        (least, _, greatest), low, high = equation.ranges[name], _MIN(values), _MAX(values)
+        if low > -_HUGE and high < _HUGE:
+            columns[name] = values
+            if low < least or high > greatest:
+                beyond.append(name)
+    if not columns or len(columns) < len(equation.inputs):
+        return equation.likelihood.mean(equation.likelihood.values(latents(found, table)[0]))
+    if beyond:
+        _warn_outside(found, beyond, np.array([columns[name] for name in beyond]).T)
+    return equation.expected(columns, len(values))
+
+
+def _plain_columns(found: "Discovery", table: Any) -> Iterator[tuple[str, Array]]:
+    """Yield the equation's inputs up to the first that needs the schema. Units, in `attrs`, all do."""
+    if not isinstance(table, pd.DataFrame) or table.attrs or not (cells := table.size):
+        return
+    names = table.columns
+    block = table.to_numpy() if cells <= _FEW_CELLS else None
+    for name in found.equation.inputs:
+        column = found.schema[name]
+        if column.categories or column.vertical or column.marks_gaps or name not in names:
+            return
+        if block is not None and block.dtype == float and isinstance(place := names.get_loc(name), int):
+            values = block[:, place]
+        else:
+            values = table[name].to_numpy()
+        if values.dtype.kind not in "iuf" or values.ndim != 1:
+            return
+        yield name, values.astype(float, copy=False)
+
+
+def _warn_outside(found: "Discovery", names: Sequence[str], matrix: Array) -> Array:
+    outside, sentence = outside_range({name: found.equation.ranges[name] for name in names}, matrix)
     if sentence:
         log.warning(sentence)
-    return found.equation.evaluate(dict(zip(names, matrix.T, strict=True)), len(matrix)), outside
+    return outside
 
 
 def levels(q: Any) -> Array:

@@ -17,7 +17,7 @@ from eqdisc.discovery import saving, summary
 from eqdisc.discovery.components import Distilled, lower_order_basis
 from eqdisc.discovery.conclusion import Entry, HeldOut
 from eqdisc.discovery.equation import Equation
-from eqdisc.discovery.predictions import latents, levels, predictions
+from eqdisc.discovery.predictions import expected, latents, levels, predictions
 from eqdisc.discovery.rows import Rows
 from eqdisc.discovery.scores import Scores, compare
 from eqdisc.discovery.text import texts
@@ -155,9 +155,9 @@ class Discovery:
 
     def predict(self, table: Any) -> Any:
         """Return E[target] in each row: an array, or for an xarray Dataset a DataArray on its grid."""
-        if hasattr(table, "data_vars"):
+        if hasattr(type(table), "data_vars"):
             return self.predictions(table)[f"predicted_{self.target}"].rename(self.target)
-        return self.equation.likelihood.mean(self._values(table))
+        return expected(self, table)
 
     def predictions(self, table: Any, quantiles: Sequence[float] = (), keep: Sequence[str] = ()) -> Any:
         """Return the mean, the parameters, any quantiles, and which rows lie outside the training range.

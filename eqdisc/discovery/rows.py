@@ -22,6 +22,7 @@ T = TypeVar("T")
 _CHUNK = 16_384
 # Relative to the target: above the rounding error of a formula, and below any noise of a measurement.
 _DITHER = 1e-13
+_JITTER = np.sin(2.0 * np.arange(_CHUNK) ** 2)
 # No density of a float is as high as e to this power. Only rounding, at absurd parameters, gives more.
 _IMPOSSIBLE = 750.0
 
@@ -70,7 +71,7 @@ class Rows:
     def _dithered(self) -> Array:
         """The target with a trace of noise, which keeps the spread about an exact law above zero."""
         size = np.minimum(_DITHER * self.root._typical, 1e-3 * np.minimum(np.abs(self.y), np.abs(1 - self.y)))
-        return self.y + size * np.sin(2.0 * np.arange(len(self)) ** 2)
+        return self.y + size * np.resize(_JITTER, len(self))
 
     @cached_property
     def _typical(self) -> float:
@@ -149,10 +150,13 @@ class Rows:
 
     def ranges(self, names: Sequence[str]) -> dict[str, tuple[float, float, float]]:
         """Return the least, median and greatest value of these inputs."""
-        spans = {
-            name: np.quantile(self.columns[name], [0, 0.5, 1], method="lower").tolist() for name in names
-        }
-        return {name: (low, median, high) for name, (low, median, high) in spans.items()}
+        for name in set(names) - set(self._ranges):
+            self._ranges[name] = tuple(np.quantile(self.columns[name], [0, 0.5, 1], method="lower").tolist())
+        return {name: self._ranges[name] for name in names}
+
+    @cached_property
+    def _ranges(self) -> dict[str, tuple[float, float, float]]:
+        return {}
 
     @cached_property
     def _stretched(self) -> dict[str, Array]:

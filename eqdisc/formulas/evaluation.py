@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import reduce
+from operator import add, mul
 from typing import Any
 
 import numpy as np
@@ -34,9 +35,9 @@ def _power(base: Any, exponent: Any) -> Any:
 
 def _combine(operator: str, values: list[Any]) -> Any:
     if operator == "add":
-        return reduce(np.add, values)
+        return reduce(add, values)
     if operator == "mul":
-        return reduce(np.multiply, values)
+        return reduce(mul, values)
     return _power(*values) if operator == "pow" else FUNCTIONS[operator].value(values[0])
 
 

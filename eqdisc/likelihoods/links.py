@@ -21,7 +21,7 @@ class Ops(Protocol):
 
 class _ArrayOps:
     def exp(self, x: Array) -> Array:
-        return np.exp(np.clip(x, -_MAX_EXPONENT, _MAX_EXPONENT))
+        return np.exp(np.asarray(x).clip(-_MAX_EXPONENT, _MAX_EXPONENT))
 
     def logistic(self, x: Array) -> Array:
         return 1 / (1 + self.exp(-x))

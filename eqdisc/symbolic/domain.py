@@ -39,6 +39,11 @@ def _may_fail(node: Expression) -> bool:
     return False
 
 
+def can_fail(expression: Expression) -> bool:
+    """Tell whether a formula could be undefined, or overflow, at ordinary values of its inputs."""
+    return any(_may_fail(node) and variables(node) for node in walk(expression))
+
+
 def divisors(expression: Expression) -> Iterator[Expression]:
     """Yield the parts that have inputs and stand under a fixed negative power."""
     for node in walk(expression):
