@@ -15,6 +15,8 @@ _FILLS = {-999, -999.9, -999.99, -9999, -9999.9, -99999, -32767, -32768, 1e20, -
 # Digits among signs, brackets and separators, or before a spaced unit: "(1.5)", "1 200", "$3", "4 mm".
 _NUMBER_LIKE = r"[-+(<>$€£ ]*\d[\d., ']*(?:[eEdD][-+]?\d+)?(?:[-)%$€£ ]*| \D{1,6})"
 _DATE_LIKE = r"\d+\W+\w+\W+\d+|[^\W\d]{3,}\W+\d+\W+\d+|\d{4}-\d\d$|\d:\d\d"
+# Such as 1,234.5 or 1.234,5, in which pandas would find a date.
+_GROUPED_NUMBER = r"[-\d ]*([,.']\d{3})*[.,]?\d*(?<!-\d\d)"
 # Distinct values that are enough to tell what a column of text holds.
 _SAMPLE = 200
 
@@ -62,7 +64,7 @@ def holds_dates(column: pd.Series) -> bool:
     if column.dtype.kind != "O" or isinstance(column.dtype, pd.CategoricalDtype):
         return column.dtype.kind == "M" or is_date_name(column.name)
     text = _sample(column)
-    like = text[text.str.contains(_DATE_LIKE) & ~text.str.fullmatch(r"[-\d ]*(,\d{3})*[.,]?\d*(?<!-\d\d)")]
+    like = text[text.str.contains(_DATE_LIKE) & ~text.str.fullmatch(_GROUPED_NUMBER)]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         dates = pd.to_datetime(like.str.upper(), errors="coerce", format="mixed", utc=True)

@@ -199,7 +199,10 @@ class Schema:
     @classmethod
     def from_json(cls, state: dict[str, Any]) -> "Schema":
         columns, levels = (tuple(map(_column_from_json, state[key])) for key in ("columns", "levels"))
-        return cls(columns, tuple(state["notes"]), tuple(state["sources"]), levels)
+        needed = {name for column in columns if column.vertical for name in column.vertical.profile.sources}
+        if not needed <= {column.name for column in columns + levels}:
+            raise ValueError("A derived input needs a column that the schema lacks.")
+        return cls(columns, tuple(map(str, state["notes"])), tuple(map(str, state["sources"])), levels)
 
 
 def _column_from_json(saved: dict[str, Any]) -> Column:

@@ -84,7 +84,8 @@ class Discovery:
             return self.gp
         from eqdisc.gp import AdditiveGP
 
-        return AdditiveGP.from_state(self.gp)
+        with storage.rebuilding("The saved GP"):
+            return AdditiveGP.from_state(self.gp)
 
     @cached_property
     def sobol(self) -> pd.DataFrame:

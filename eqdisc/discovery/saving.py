@@ -57,7 +57,7 @@ def fields_from(state: dict[str, Any]) -> dict[str, Any]:
         ),
         "engines": tuple(state["engines"]),
         "notes": tuple(state["notes"]),
-        "gp": state["gp"],
+        "gp": None if state["gp"] is None else dict(state["gp"]),
         "scores": state["scores"] and Scores(**state["scores"]),
         "units": str(state["units"]),
         "operators": choose_operators(state["operators"]),

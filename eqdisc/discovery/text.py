@@ -13,7 +13,7 @@ _FEWEST_DIGITS, _MOST_DIGITS = 3, 12
 
 def significant_digits(value: float, error: float) -> int:
     """Return the digits that reach one place past the first digit of the error."""
-    if not (value and 0 < error < math.inf):
+    if not (0 < abs(value) < math.inf and 0 < error < math.inf):
         return _FEWEST_DIGITS
     digits = math.floor(math.log10(abs(value))) - math.floor(math.log10(error)) + 2
     return min(max(digits, _FEWEST_DIGITS), _MOST_DIGITS)

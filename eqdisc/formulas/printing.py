@@ -96,9 +96,9 @@ def to_text(expression: Expression, digits: Callable[[Constant], int] = lambda _
                 return name if name.isidentifier() else f"`{name}`"
             case Level(name, _, label):
                 return f"[{name} = {label}]"
-            case Constant(value) if value >= 0:
+            case Constant(value) if not value < 0:
                 return f"{float(f'{value:.{digits(node)}g}'):.15g}"
-            case Number(value) if value >= 0:
+            case Number(value) if not value < 0:
                 number = _number_text(value)
                 return f"({number})" if "/" in number and not alone else number
             case Apply("pow", (base, Number(0.5))):

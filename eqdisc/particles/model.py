@@ -287,6 +287,9 @@ class InteractionGP:
         formulas = [saving.formula_from_state(saved, law) for saved in state["formulas"]]
         model.formulas_ = {law.kernel_name(formula.kernel): formula for formula in formulas}
         model.held_out_ = state["held_out"] and HeldOut(**state["held_out"])
+        # This reads every part of the state, so that damage shows now and not at some later call.
+        with threadpool_limits(1, "blas"):
+            repr(model)
         return model
 
     def __repr__(self) -> str:

@@ -16,6 +16,7 @@ from eqdisc.particles.knowledge import check_kinds, reaches_of
 from eqdisc.particles.law import Law, Roster
 from eqdisc.particles.posterior import Summary, condition
 from eqdisc.particles.prior import Prior
+from eqdisc.particles.reading import plain_label
 from eqdisc.particles.splines import Grid
 
 State = dict[str, Any]
@@ -52,11 +53,11 @@ def law_state(law: Law) -> State:
 
 def law_from_state(state: State) -> Law:
     grid, roster = Grid(**state["grid"]), state["roster"]
-    roster = Roster(**roster | {name: tuple(roster[name]) for name in ("ids", "types")})
+    roster = Roster(**roster | {name: tuple(map(plain_label, roster[name])) for name in ("ids", "types")})
     force = Force(tuple(_term(saved, state["dimensions"]) for saved in state["force"]))
     given = {name: state[name] for name in _STRUCTURE}
     structure = Structure(
-        force=force, kinds=tuple(state["kinds"]), types=len(roster.types), grid=grid, **given
+        force=force, kinds=tuple(map(str, state["kinds"])), types=len(roster.types), grid=grid, **given
     )
     summary = Summary(grid, **state["summary"])
     if summary.design.shape != (len(summary.target), len(structure.kernels) * grid.size):

@@ -6,6 +6,8 @@ import json
 import math
 import os
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -70,6 +72,15 @@ def read(path: str | os.PathLike[str]) -> tuple[str, dict[str, Any]]:
 def damaged(path: str | os.PathLike[str]) -> InputError:
     """The error for a file that cannot be made sense of."""
     return InputError(f"{path} is damaged, or is not an eqdisc result. Restore it from a copy, or fit again.")
+
+
+@contextmanager
+def rebuilding(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Take any failure to make objects of a state for damage to its file."""
+    try:
+        yield
+    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+        raise damaged(path) from error
 
 
 def _check_size(path: str | os.PathLike[str], sizes: dict[str, int]) -> None:

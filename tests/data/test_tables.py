@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from eqdisc.data import read_table
+from eqdisc.data import Schema, read_table
 from eqdisc.errors import InputError
 
 CLEAN = "x,site,y\n1.5,Zürich,2\n-0.25,Oslo,3\n4.125,Oslo,5\n"
@@ -45,6 +45,12 @@ def test_a_doubtful_file_is_refused_with_its_cause(tmp_path, cause):
     (tmp_path / "t.csv").write_bytes(REFUSED[cause].encode())
     with pytest.raises(InputError, match=cause):
         read_table(tmp_path / "t.csv")
+
+
+@pytest.mark.parametrize("cell", ["1.16{},0", "1,16{}.0", "1'16{}.0", "2.001.16{}"])
+def test_numbers_with_marked_thousands_are_refused_and_not_set_aside_as_dates(cell):
+    with pytest.raises(InputError, match="should hold numbers"):
+        Schema.learn(pd.DataFrame({"load": [cell.format(digit) for digit in range(8)]}))
 
 
 def test_other_formats_read_as_the_clean_file(tmp_path):
