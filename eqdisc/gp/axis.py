@@ -23,6 +23,8 @@ _FEW_VALUES = 5
 _GRID = 1024
 # The base kernel is of size one, so eigenvectors below this are mostly rounding error.
 _MIN_EIGENVALUE = 1e-12
+# Below this, asinh is the identity to the last digit.
+_LINEAR = 2e-8
 # Rows: 1, t, t², t³. Columns: the weights of the grid points at −1, 0, 1 and 2.
 _LAGRANGE = np.array([[0, 6, 0, 0], [-2, -3, 6, -1], [3, -6, 3, 0], [-1, 3, -3, 1]]) / 6
 
@@ -84,11 +86,16 @@ class Axis:
     def interpolation(self, positions: Array) -> sparse.csr_array:
         """Return the matrix that takes a table on the grid to its values at these positions."""
         left = positions.astype(np.int32)
-        t = positions.astype(float) - left
-        weights = np.stack([np.ones_like(t), t, t * t, t * t * t]).T @ _LAGRANGE
-        columns = np.stack([left - 1, left, left + 1, left + 2], axis=1)
-        starts = np.arange(0, 4 * len(t) + 1, 4, dtype=np.int32)
-        return sparse.csr_array((weights.ravel(), columns.ravel(), starts), shape=(len(t), len(self.grid)))
+        powers = np.ones((4, len(left)))
+        np.subtract(positions, left, out=powers[1], dtype=float)
+        np.multiply(powers[1], powers[1], out=powers[2])
+        np.multiply(powers[2], powers[1], out=powers[3])
+        columns = np.empty((len(left), 4), dtype=np.int32)
+        for k in range(4):
+            np.add(left, k - 1, out=columns[:, k])
+        starts = np.arange(0, columns.size + 1, 4, dtype=np.int32)
+        weights = powers.T @ _LAGRANGE
+        return sparse.csr_array((weights.ravel(), columns.ravel(), starts), shape=(len(left), len(self.grid)))
 
     def basis(self, lengthscale: float) -> "Basis":
         """Return the eigenfunctions at the nearest lengthscale that this input has."""
@@ -109,7 +116,10 @@ class Axis:
         return cross - np.outer(embedding, at_nodes / total), 1 - embedding**2 / total
 
     def _warped(self, x: Array) -> Array:
-        return x if self.warp is None else self.warp(x)
+        if self.warp is None:
+            return x
+        # Most warps are linear, and asinh would be most of the cost of placing a row.
+        return self.warp(x, np.asarray) if abs(self.warp.low) + self.warp.span < _LINEAR else self.warp(x)
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,11 +20,11 @@ Chunk = tuple[slice, list[Design]]
 
 # Features are kept between passes while they number no more than this (256 MB).
 _MAX_KEPT = 2**25
+# Each row's mean and slope are kept for this many rows times latents (64 MB). More are computed again.
+_MAX_BY_ROW = 2**22
 # A step leaves at least this share of the precision in every direction. That keeps it positive definite
 # where the likelihood is not log-concave.
 _MIN_PRECISION_KEPT = 0.2
-# In nats a row. No score shows a smaller gain.
-_TOLERANCE_PER_ROW = 5e-7
 _MIN_RATE, _MAX_SHORTENINGS = 1e-4, 30
 
 
@@ -33,7 +33,7 @@ class Effort:
     """How exactly to solve.
 
     Attributes:
-        tolerance: Stop when a full step promises fewer nats than this.
+        tolerance: Stop when a full step promises fewer nats than this, and than `per_row` for each row.
         evaluations: Of the likelihood in one pass. Few rows leave wide posteriors, and so get a fine
             quadrature; many rows leave narrow ones, for which two nodes do.
         rounds: Of the search for terms, at most.
@@ -43,9 +43,12 @@ class Effort:
     passes: int
     evaluations: int
     rounds: int
+    per_row: float = 5e-7
 
 
-ROUGH = Effort(tolerance=0.5, passes=12, evaluations=20_000, rounds=5)
+# A rough fit serves to choose terms, each of which must gain more than it leaves. No score shows what a fine
+# one leaves.
+ROUGH = Effort(tolerance=0.5, passes=12, evaluations=20_000, rounds=5, per_row=1e-5)
 FINE = Effort(tolerance=1e-4, passes=100, evaluations=100_000, rounds=12)
 
 
@@ -56,7 +59,7 @@ class Fit:
     Attributes:
         rows: How many rows there were.
         by_row: In each part, each latent's mean f in each row, and g, the derivative of the row's weighted
-            E[log p] in f. Those of a large table are not held, so each use of them costs a pass.
+            E[log p] in f. Those of millions of rows are not held, so each use of them costs a pass.
         peaks: The largest mean of each latent.
         gradients: For each latent, Φg − mean, which is the ELBO's gradient in the mean of q.
         targets: For each latent, I + Φ diag(h) Φᵀ, which is the precision that a full step would give.
@@ -92,7 +95,7 @@ def solve(rows: AnyRows, factor: Factor, latents: Sequence[Latent], effort: Effo
         # A step that is too long may overflow. Its ELBO is then not finite, and it is taken back.
         with np.errstate(all="ignore"):
             passes = rows.parts.map(partial(_pass, factor, trial, order, kept))
-            passes = passes.kept() if isinstance(rows, Rows) else passes
+            passes = passes.kept() if small or len(rows) * count <= _MAX_BY_ROW else passes
             expected, peaks, pulls, grams = passes.sum(itemgetter(0))
             return Fit(
                 tuple(trial),
@@ -106,7 +109,7 @@ def solve(rows: AnyRows, factor: Factor, latents: Sequence[Latent], effort: Effo
 
     best, rate = evaluate(latents), 1.0
     for _ in range(effort.passes):
-        if not effort.tolerance + _TOLERANCE_PER_ROW * len(rows) < best.promise < np.inf or rate < _MIN_RATE:
+        if not effort.tolerance + effort.per_row * len(rows) < best.promise < np.inf or rate < _MIN_RATE:
             break
         steps = zip(best.latents, best.gradients, best.targets, strict=True)
         trial = evaluate([_step(latent, gradient, target, rate) for latent, gradient, target in steps])

@@ -27,7 +27,7 @@ class Points:
         self.positions = positions
         self.count = count
         self._interpolations = {} if known is None else known
-        self._values: dict[tuple[Basis, int], Array] = {}
+        self._values: dict[Basis, Array] = {}
         self._columns: Mapping[int, Array] | Array | None = None
 
     @classmethod
@@ -44,15 +44,22 @@ class Points:
         return self._columns[axis.column]
 
     def features(self, basis: Basis, size: int) -> Array:
-        """Return the first φₘ, and in a last row the variance that they leave, shape (size + 1, rows)."""
-        if (basis, size) not in self._values:
-            axis = basis.axis
-            if axis not in self._interpolations:
-                self._interpolations[axis] = axis.interpolation(self.positions[axis.column])
-            features, remainders = basis.tables
+        """Return at least `size` of the φₘ, and in a last row the variance that they leave."""
+        if len(self._values.get(basis, ())) <= size:
+            axis, (features, remainders) = basis.axis, basis.tables
             table = np.column_stack([features[:, :size], remainders[:, size - 1]])
-            self._values[basis, size] = np.ascontiguousarray((self._interpolations[axis] @ table).T)
-        return self._values[basis, size]
+            self._values[basis] = self._read(axis, table)
+        return self._values[basis]
+
+    def _read(self, axis: Axis, table: Array) -> Array:
+        """Return the columns of a table on the grid at these points, shape (columns, rows)."""
+        positions = self.positions[axis.column]
+        if axis.warp is None:
+            # Categories lie on the grid.
+            return table.T.take(positions.astype(np.intp), axis=1)
+        if axis not in self._interpolations:
+            self._interpolations[axis] = axis.interpolation(positions)
+        return np.ascontiguousarray((self._interpolations[axis] @ table).T)
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,22 +114,31 @@ class Term:
             product *= basis.eigenvalues[degree]
         return product
 
+    @cached_property
+    def _sizes(self) -> list[int]:
+        """How many eigenfunctions of each input it takes."""
+        return (self.degrees.max(axis=0) + 1).tolist()
+
     def __len__(self) -> int:
         return len(self.degrees)
 
     def features(self, points: Points, out: Array) -> None:
         """Fill `out`, shape (features, rows), with the features, whose weights have the prior N(0, I)."""
-        out[...] = np.sqrt(self.variance)
-        for basis, degree in zip(self.bases, self.degrees.T, strict=True):
-            out *= points.features(basis, degree.max() + 1)[degree]
+        if not self.bases:
+            out[...] = np.sqrt(self.variance)
+            return
+        first, *others = (points.features(*pair) for pair in zip(self.bases, self._sizes, strict=True))
+        (np.sqrt(self.variance) * first[: self._sizes[0]]).take(self.degrees[:, 0], 0, out, "clip")
+        for values, degree in zip(others, self.degrees.T[1:], strict=True):
+            out *= values[degree]
 
     def prior_variance(self, points: Points) -> Array:
         """Return the kernel's diagonal."""
         if self.finite:
             return (features([self], points) ** 2).sum(axis=0)
         product = np.full(points.count, self.variance)
-        for basis, degree in zip(self.bases, self.degrees.T, strict=True):
-            values = points.features(basis, degree.max() + 1)
+        for basis, size in zip(self.bases, self._sizes, strict=True):
+            values = points.features(basis, size)
             product *= np.einsum("mn,mn->n", values[:-1], values[:-1]) + values[-1]
         return product
 

@@ -88,16 +88,31 @@ def _sums(terms: Sequence[Term], hold: float, step: float, rows: Rows, own: Expa
 
 
 def working_problems(rows: AnyRows, factor: Factor, fit: Fit) -> list[WorkingProblem]:
-    expand, few = partial(_expansions, factor.density, fit.latents), rows.at_hand
-    every = rows.parts.map(expand, fit.by_row).kept()
-    totals = rows.parts.sum(_totals, every)
-    near = every.only if few is rows else expand(few, solve(few, factor, fit.latents, _ONE_PASS).by_row.only)
+    every = rows.parts.map(partial(_expansions, factor.density, fit.latents), fit.by_row).kept()
+    totals, residuals = rows.parts.sum(_totals, every), _neighbours_residuals(rows, factor, fit, every)
     problems = []
-    for i, (latent, (squares, information), own) in enumerate(zip(fit.latents, totals, near, strict=True)):
-        residuals = own.slope / np.sqrt(few.weights * own.information + 1e-300)
-        dispersion = max(1.0, squares / information) * _redundancy(few, residuals)
+    for i, (latent, (squares, information), near) in enumerate(
+        zip(fit.latents, totals, residuals, strict=True)
+    ):
+        dispersion = max(1.0, squares / information) * _redundancy(near, len(rows))
         problems.append(WorkingProblem(rows, latent, every.map(itemgetter(i)), information, dispersion))
     return problems
+
+
+def _neighbours_residuals(
+    rows: AnyRows, factor: Factor, fit: Fit, every: Parts[list[Expansion]]
+) -> list[Array]:
+    """For each latent, the standardised residuals of some rows and of their nearest, shape (2, pairs)."""
+    pairs, few = np.array(rows.at_hand.neighbours), rows.at_hand
+    if few is rows:
+        expansions = every.only
+    else:
+        few, pairs = few[pairs.ravel()], np.arange(pairs.size).reshape(pairs.shape)
+        by_row = solve(few, factor, fit.latents, _ONE_PASS).by_row.only
+        expansions = _expansions(factor.density, fit.latents, few, by_row)
+    return [
+        own.slope[pairs] / np.sqrt(few.weights[pairs] * own.information[pairs] + 1e-300) for own in expansions
+    ]
 
 
 def _expansions(
@@ -113,19 +128,17 @@ def _totals(rows: Rows, expansions: list[Expansion]) -> list[tuple[float, float]
     return [((own.slope**2 / rows.weights).sum(), own.information.sum()) for own in expansions]
 
 
-def _redundancy(rows: Rows, residuals: Array) -> float:
+def _redundancy(residuals: Array, rows: int) -> float:
     """Return how many rows are worth one independent row, by the likeness of nearest neighbours' residuals.
 
     Points of a grid or a time series share their errors, and would otherwise vouch for each other's noise.
     """
-    own, near = (np.clip(residuals[side], -_OUTLIER, _OUTLIER) for side in rows.neighbours)
+    own, near = np.clip(residuals, -_OUTLIER, _OUTLIER)
     products = own * near / (np.mean(own**2 + near**2) / 2 + 1e-300)
     likeness = products.mean()
     if likeness < max(_MISFIT, _CLEARLY * products.std() / np.sqrt(len(products))):
         return 1.0
     likeness = min(likeness, 2 * (likeness - _MISFIT))
     return float(
-        np.clip(
-            (1 + likeness) / (1 - likeness + 1e-9), 1, np.clip(len(rows) / _MIN_ROWS_LEFT, 1, _MAX_REDUNDANCY)
-        )
+        np.clip((1 + likeness) / (1 - likeness + 1e-9), 1, np.clip(rows / _MIN_ROWS_LEFT, 1, _MAX_REDUNDANCY))
     )
