@@ -9,6 +9,7 @@ from scipy import sparse
 
 from eqdisc.arrays import Array
 from eqdisc.gp.marginal import MARGIN, Marginal, Warp, summarise
+from eqdisc.gp.polynomials import polynomials
 
 # The lengthscales that the evidence chooses from, as shares of the warped range. The first gives a straight
 # line, and the last is two of the marginal's nodes apart.
@@ -31,11 +32,17 @@ _LAGRANGE = np.array([[0, 6, 0, 0], [-2, -3, 6, -1], [3, -6, 3, 0], [-1, 3, -3, 
 
 @dataclass(frozen=True, eq=False)
 class Axis:
-    """An input's column in the encoded matrix, its marginal, and its warp, which categories do not have."""
+    """An input's column in the encoded matrix, its marginal, and its warp, which categories do not have.
+
+    Attributes:
+        polynomial: Whether its base kernel is a sum of polynomials, not the RBF. Only those can follow a
+            differential equation to many digits.
+    """
 
     column: int
     marginal: Marginal
     warp: Warp | None
+    polynomial: bool = False
     _bases: dict[float, "Basis"] = field(default_factory=dict, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -107,13 +114,27 @@ class Axis:
         return self._bases[lengthscale]
 
     def kernel(self, u: Array, lengthscale: float) -> tuple[Array, Array]:
-        """Return k̃(u, nodes) and k̃(u, u), where k̃ = k − m mᵀ / M is the RBF kernel given a zero mean."""
+        """Return k̃(u, nodes) and k̃(u, u), where k̃ = k − m mᵀ / M is the base kernel given a zero mean."""
         weights = self.marginal.weights
-        at_nodes = _rbf(self.nodes, self.nodes, lengthscale) @ weights
+        at_nodes = self._base(self.nodes, lengthscale)[0] @ weights
         total = at_nodes @ weights
-        cross = _rbf(u, self.nodes, lengthscale)
+        cross, diagonal = self._base(u, lengthscale)
         embedding = cross @ weights
-        return cross - np.outer(embedding, at_nodes / total), 1 - embedding**2 / total
+        return cross - np.outer(embedding, at_nodes / total), diagonal - embedding**2 / total
+
+    def _base(self, u: Array, lengthscale: float) -> tuple[Array, Array | float]:
+        """Return k(u, nodes) and k(u, u)."""
+        if self.polynomial:
+            own, nodes = polynomials(u, lengthscale), polynomials(self.nodes, lengthscale)
+            return own.T @ nodes, (own**2).sum(axis=0)
+        exponent = np.subtract.outer(u, self.nodes)
+        if self.warp and self.warp.periodic:
+            # The chord between two points of a circle of length one.
+            exponent = np.sin(np.pi * exponent) / np.pi
+        exponent *= exponent
+        exponent *= -0.5 / lengthscale**2
+        # The floor keeps clear of subnormal numbers, which are slow.
+        return np.exp(np.maximum(exponent, -100, out=exponent), out=exponent), 1.0
 
     def _warped(self, x: Array) -> Array:
         if self.warp is None:
@@ -170,11 +191,3 @@ class Basis:
         return (
             self.coefficients * (self.eigenvalues * self.trace) / np.sqrt(self.axis.marginal.weights)[:, None]
         )
-
-
-def _rbf(left: Array, right: Array, lengthscale: float) -> Array:
-    exponent = np.subtract.outer(left, right)
-    exponent *= exponent
-    exponent *= -0.5 / lengthscale**2
-    # The floor keeps clear of subnormal numbers, which are slow.
-    return np.exp(np.maximum(exponent, -100, out=exponent), out=exponent)

@@ -21,10 +21,15 @@ from eqdisc.errors import InputError
 from eqdisc.gp import state
 from eqdisc.gp.comparison import Standing
 from eqdisc.gp.components import Component
+from eqdisc.gp.informed import jobs
+from eqdisc.gp.informed.posterior import InformedPosterior
 from eqdisc.gp.job import Fitted, Job
 from eqdisc.gp.posterior import Posterior
 from eqdisc.gp.stand_ins import StandIn
 from eqdisc.likelihoods import Likelihood, candidates, for_target
+from eqdisc.priors import Prior
+from eqdisc.priors.text import as_priors
+from eqdisc.priors.verdicts import as_table
 
 if TYPE_CHECKING:
     import gpflow
@@ -42,6 +47,7 @@ class AdditiveGP(TableRegressor):
         likelihood: A family's name, or "auto" to choose one.
         max_order: The most inputs that one component may have.
         profiles: Which columns are profiles: "auto", their names, {name: {column: pressure}}, or None.
+        priors: What is known, from `eqdisc.priors`.
         seed: For subsamples of the rows and for posterior draws.
         surface_pressure: The column below which levels are masked, "auto" to go by its name, or None.
         resolution: The step to which y was rounded. Scores are then the log probabilities of intervals.
@@ -54,6 +60,7 @@ class AdditiveGP(TableRegressor):
         likelihood: str = "auto",
         max_order: int = 2,
         profiles: Request = "auto",
+        priors: Iterable[Prior | str] = (),
         *,
         seed: int = 0,
         surface_pressure: str | None = "auto",
@@ -62,6 +69,7 @@ class AdditiveGP(TableRegressor):
         self.likelihood = likelihood
         self.max_order = max_order
         self.profiles = profiles
+        self.priors = priors
         self.seed = seed
         self.surface_pressure = surface_pressure
         self.resolution = resolution
@@ -79,23 +87,33 @@ class AdditiveGP(TableRegressor):
             )
         names = candidates(job.y) if self.likelihood == "auto" else [self.likelihood]
         families = [job.table.check(partial(for_target, name, target=target)).rounded(step) for name in names]
-        schema = Schema.learn(job.frame)
+        priors = as_priors(self.priors)
+        families, schema = jobs.suited(families, priors), Schema.learn(jobs.inputs_of(job.frame, priors))
         profiles = find_profiles(schema, self.profiles, self.surface_pressure)
+        if priors and not profiles:
+            jobs.check(job, schema, families[0], priors, target)
         # The matrices are small, and a second BLAS thread stalls whenever its core is busy.
         with threadpool_limits(1, "blas"):
-            self.fitted_ = job.run(without_levels(schema, profiles), profiles, families)
+            fitted = job.run(without_levels(schema, profiles), profiles, families)
+            self.fitted_ = jobs.inform(job, fitted, priors, target) if priors else fitted
         if self.fitted_.standings:
-            log.info(f"Likelihood: {self.likelihood_.name}, chosen among {len(names)} by held-out score.")
+            log.info(f"Likelihood: {self.likelihood_.name}, chosen among {len(families)} by held-out score.")
         elif self.likelihood == "auto":
             log.info(f"Likelihood: {self.likelihood_.name}, which suits the values of {target!r}.")
         return self
 
     def refit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Solve for the posterior on other rows, with the likelihood and the kernel as they are."""
+        """Solve for the posterior on other rows, with the likelihood and the kernel as they are.
+
+        Under priors, the kernel is tuned again, since they must hold over the new rows' range.
+        """
         likelihood, job = self.likelihood_, self._job(X, y, sample_weight)
         job.table.check(partial(likelihood.check, target=name_of(y)))
         with threadpool_limits(1, "blas"):
-            self.fitted_ = job.refit(self.fitted_)
+            if isinstance(posterior := self._posterior, InformedPosterior):
+                self.fitted_ = jobs.inform(job, self.fitted_, (), posterior.plan.setting.target)
+            else:
+                self.fitted_ = job.refit(self.fitted_)
         return self
 
     @property
@@ -143,6 +161,23 @@ class AdditiveGP(TableRegressor):
         """Return draws from each row's predictive distribution, shape (draws, rows)."""
         return self._posterior.sample(self._columns(X), draws, np.random.default_rng(seed))
 
+    def draws(self, X: Any, count: int = 1, seed: int | None = None, parameter: str | None = None) -> Array:
+        """Return posterior draws of E[y], or of a parameter, as whole functions: shape (count, rows)."""
+        likelihood = self.likelihood_
+        values = likelihood.values(
+            self._posterior.draws(self._columns(X), count, np.random.default_rng(seed))
+        )
+        if parameter not in (None, *values):
+            raise InputError(
+                f"{likelihood.name!r} has no parameter {parameter!r}. It has {', '.join(values)}."
+            )
+        return likelihood.mean(values) if parameter is None else values[parameter]
+
+    def prior_checks(self) -> pd.DataFrame:
+        """Return how each prior was checked, the figure, and the data's evidence against it."""
+        posterior = self._posterior
+        return as_table(posterior.verdicts if isinstance(posterior, InformedPosterior) else ())
+
     def elbo(self, X: Any, y: Any) -> float:
         """Return Σ E_q[log p(y | f)] − KL on these rows."""
         columns = self._columns(X)
@@ -173,11 +208,16 @@ class AdditiveGP(TableRegressor):
 
     def to_state(self) -> state.State:
         """Return everything that `from_state` needs, as numbers, text and arrays."""
-        return {"settings": _plain(self.get_params()), **state.to_state(self._fitted)}
+        priors = [one.to_json() for one in as_priors(self.priors)]
+        return {
+            "settings": _plain({**self.get_params(), "priors": ()}) | {"priors": priors},
+            **state.to_state(self._fitted),
+        }
 
     @classmethod
     def from_state(cls, saved: state.State) -> Self:
-        model = cls(**saved["settings"])
+        priors = tuple(map(Prior.from_json, saved["settings"].get("priors", ())))
+        model = cls(**{**saved["settings"], "priors": priors})
         model.fitted_ = state.from_state(saved)
         model._note_columns(model.schema_.sources, named=True)
         return model

@@ -76,14 +76,14 @@ class Job:
         rows = self._all(schema, few)
         posterior = train(rows, likelihood, self.max_order, self.rng)
         stand_ins = find_stand_ins(rows.sample(_STAND_IN_ROWS, self.rng), posterior.axes, schema.names)
-        return Fitted(schema, posterior, self._components(schema, rows, posterior), standings, stand_ins)
+        return Fitted(schema, posterior, self.components(schema, rows, posterior), standings, stand_ins)
 
     def refit(self, fitted: Fitted) -> Fitted:
         """Solve again for the posterior on this table, with the kernel and all else as they are."""
         rows = self.place(fitted.schema, fitted.posterior.axes)
         posterior = resolve(rows, fitted.posterior)
         return replace(
-            fitted, posterior=posterior, components=self._components(fitted.schema, rows, posterior)
+            fitted, posterior=posterior, components=self.components(fitted.schema, rows, posterior)
         )
 
     def place(self, schema: Schema, axes: Sequence[Axis]) -> AnyRows:
@@ -111,12 +111,12 @@ class Job:
             scalars, learn_vertical_inputs(rows[some], values, likelihood, self.max_order), self.frame
         )
 
-    def _components(self, schema: Schema, rows: AnyRows, posterior: Posterior) -> list[Component]:
+    def components(self, schema: Schema, rows: AnyRows, posterior: Posterior) -> list[Component]:
         points, names = rows.sample(_SOBOL_ROWS, self.rng).points(), schema.names
         components = [
             Component(parameter.name, tuple(names[i] for i in part.terms[0].inputs), share, latent, part)
             for parameter, latent in zip(posterior.likelihood.parameters, posterior.latents, strict=True)
-            for part, share in decompose(latent, points, len(rows), self.rng)
+            for part, share in decompose(latent, latent.located(points), len(rows), self.rng)
         ]
         return sorted(components, key=lambda component: -component.index)
 

@@ -1,12 +1,13 @@
 """One latent function: its kernel, and the variational posterior of its weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy import linalg
 
 from eqdisc.arrays import Array
+from eqdisc.gp.axis import Axis
 from eqdisc.gp.matrices import cholesky
 from eqdisc.gp.terms import Points, Term, design
 
@@ -62,6 +63,19 @@ class Latent:
         """KL(q ‖ N(0, I))."""
         squares = (self.root**2).sum() + self.mean @ self.mean
         return float((squares - len(self.mean)) / 2 - np.log(np.diag(self.root)).sum())
+
+    @property
+    def axes(self) -> list[Axis]:
+        """The inputs that it reads."""
+        return [basis.axis for term in self.terms for basis in term.bases]
+
+    def located(self, points: Points) -> Points:
+        """Return the points on its terms' axes. Priors can give it axes that other latents do not have."""
+        return points
+
+    def moved(self, mean: Array, precision: Array) -> "Latent":
+        """Return it after a step of the solver. Priors can hold the mean back."""
+        return replace(self, mean=mean, precision=precision)
 
     def admits(self, inputs: tuple[int, ...]) -> bool:
         """Say whether the search may give it a term on these inputs. Priors can forbid some."""

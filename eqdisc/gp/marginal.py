@@ -14,6 +14,8 @@ _BINS = 48
 MARGIN = 0.25
 # In nats a row. Milder skew is not worth bending a straight line for.
 _MIN_WARP_GAIN = 0.1
+# With a width of this many ranges, asinh is the identity to the last digit.
+_STRAIGHT = 1e8
 # Quantiles that are enough to choose a warp, and to stand for a long column.
 _QUANTILES, _MAX_QUANTILES = 256, 20_000
 # The Kolmogorov–Smirnov test at the 0.1% level, and the distinct values that give it the power to mean much.
@@ -24,21 +26,25 @@ _KOLMOGOROV, _MIN_UNIFORM_VALUES = 1.95, 1000
 class Warp:
     """u = (asinh((x − centre) / width) − low) / span, which maps the data onto [0, 1] and tames its tails.
 
-    It is linear within `width` of the centre and logarithmic beyond.
+    It is linear within `width` of the centre and logarithmic beyond. If `periodic`, u wraps around at 1.
     """
 
     centre: float
     width: float
     low: float
     span: float
+    periodic: bool = False
+
+    @classmethod
+    def linear(cls, low: float, span: float, periodic: bool = False) -> "Warp":
+        return cls(low, _STRAIGHT * span, 0.0, 1 / _STRAIGHT, periodic)
 
     @classmethod
     def learn(cls, x: Array) -> "Warp":
         """Choose the warp under which x looks most normal, or a linear one unless that is clearly worse."""
         ordered = np.sort(x)
         points = np.unique(ordered[np.linspace(0, len(x) - 1, _QUANTILES).round().astype(int)])
-        # With such a width, asinh is the identity to the last digit.
-        options = [(points[0], 1e8 * (np.ptp(points) or 1.0))]
+        options = [(points[0], _STRAIGHT * (np.ptp(points) or 1.0))]
         for centre in points[[0, len(points) // 2, -1]] if len(points) > 2 else ():
             distances = np.sort(np.abs(points - centre))[1:]
             picks = np.geomspace(1, len(distances), 12).astype(int) - 1
@@ -53,7 +59,8 @@ class Warp:
 
     def __call__(self, x: Any, asinh: Any = np.arcsinh, clip: Any = np.clip) -> Any:
         """Warp an array, or with their functions a tensor."""
-        return clip((asinh((x - self.centre) / self.width) - self.low) / self.span, -MARGIN, 1 + MARGIN)
+        u = (asinh((x - self.centre) / self.width) - self.low) / self.span
+        return u % 1 if self.periodic else clip(u, -MARGIN, 1 + MARGIN)
 
     def inverse(self, u: Array) -> Array:
         return self.centre + self.width * np.sinh(self.low + self.span * u)

@@ -35,7 +35,8 @@ class Posterior:
     @cached_property
     def axes(self) -> list[Axis]:
         """The inputs in use."""
-        return axes_of(term for latent in self.latents for term in latent.terms)
+        by_column = {axis.column: axis for latent in self.latents for axis in latent.axes}
+        return [by_column[column] for column in sorted(by_column)]
 
     def moments(self, matrix: Array) -> tuple[Array, Array]:
         """Return the latents' means and variances, each of shape (latents, rows)."""
@@ -81,6 +82,19 @@ class Posterior:
             grid = Quadrature(mean[:, chunk], variance[:, chunk], MOMENT_ORDER)
             expected[chunk] = grid.average(self.likelihood.mean(self.likelihood.values(grid.latents)))
         return expected
+
+    def weight_draws(self, count: int, rng: np.random.Generator) -> Sequence[Array]:
+        """Return draws of each latent's weights, shape (count, features)."""
+        return [latent.draws(count, rng) for latent in self.latents]
+
+    def draws(self, matrix: Array, count: int, rng: np.random.Generator) -> Array:
+        """Return draws of the latent functions, shape (latents, count, rows)."""
+        weights, f = self.weight_draws(count, rng), np.empty((len(self.latents), count, len(matrix)))
+        for chunk, points in batches(self.axes, matrix):
+            for own, latent, drawn in zip(f, self.latents, weights, strict=True):
+                design = latent.design(points)
+                own[:, chunk] = np.minimum(design.baseline + drawn @ design.features, latent.ceiling)
+        return f
 
     def sample(self, matrix: Array, draws: int, rng: np.random.Generator) -> Array:
         """Return draws of y, shape (draws, rows). Rows are drawn independently."""

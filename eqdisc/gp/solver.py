@@ -1,7 +1,7 @@
 """Natural-gradient ascent of the ELBO for a fixed kernel. Each step is one pass over the rows."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from operator import itemgetter
 
@@ -152,4 +152,4 @@ def _step(latent: Latent, gradient: Array, target: Array, rate: float) -> Latent
         change *= 0.7
     precision = latent.precision + change
     step = linalg.cho_solve((cholesky(precision), True), gradient, check_finite=False)
-    return replace(latent, mean=latent.mean + rate * step, precision=precision)
+    return latent.moved(latent.mean + rate * step, precision)

@@ -13,10 +13,12 @@ from eqdisc.data import Schema
 from eqdisc.gp.axis import Axis, Basis
 from eqdisc.gp.comparison import Standing
 from eqdisc.gp.components import Component, Part, Share
+from eqdisc.gp.informed import state as priors_state
+from eqdisc.gp.informed.posterior import InformedPosterior
 from eqdisc.gp.job import Fitted
 from eqdisc.gp.latent import Latent
 from eqdisc.gp.marginal import Marginal, Warp
-from eqdisc.gp.posterior import Posterior, axes_of
+from eqdisc.gp.posterior import Posterior
 from eqdisc.gp.stand_ins import StandIn
 from eqdisc.gp.terms import Term
 from eqdisc.likelihoods import from_json
@@ -33,6 +35,10 @@ def to_state(fitted: Fitted) -> State:
         for basis, degree in zip(term.bases, term.degrees.T, strict=True):
             sizes[basis] = max(sizes.get(basis, 0), degree.max() + 1)
     places = {basis: place for place, basis in enumerate(sizes)}
+    axes = list(
+        dict.fromkeys([*(basis.axis for basis in sizes), *(a for one in posterior.latents for a in one.axes)])
+    )
+    informed = isinstance(posterior, InformedPosterior)
 
     def plain(terms: Sequence[Term]) -> list[State]:
         return [
@@ -47,12 +53,17 @@ def to_state(fitted: Fitted) -> State:
         "stand_ins": [asdict(one) for one in fitted.stand_ins],
         "likelihood": posterior.likelihood.to_json(),
         "axes": [
-            {"column": a.column, "marginal": asdict(a.marginal), "warp": a.warp and asdict(a.warp)}
-            for a in axes_of(terms)
+            {
+                "column": a.column,
+                "marginal": asdict(a.marginal),
+                "warp": a.warp and asdict(a.warp),
+                "polynomial": a.polynomial,
+            }
+            for a in axes
         ],
         "bases": [
             {
-                "column": basis.axis.column,
+                "axis": axes.index(basis.axis),
                 "lengthscale": basis.lengthscale,
                 "trace": basis.trace,
                 "eigenvalues": basis.eigenvalues[:size],
@@ -67,10 +78,13 @@ def to_state(fitted: Fitted) -> State:
                 "ceiling": latent.ceiling,
                 "terms": plain(latent.terms),
                 "mean": latent.mean,
-                "precision": latent.precision[np.tril_indices(len(latent.mean))],
+                "precision": None if informed else latent.precision[np.tril_indices(len(latent.mean))],
             }
             for latent in posterior.latents
         ],
+        "informed": priors_state.to_state(posterior, axes)
+        if isinstance(posterior, InformedPosterior)
+        else None,
         "components": [
             {
                 "parameter": component.parameter,
@@ -86,12 +100,25 @@ def to_state(fitted: Fitted) -> State:
 
 
 def from_state(state: State) -> Fitted:
-    axes = {
-        a["column"]: Axis(a["column"], Marginal(**a["marginal"]), a["warp"] and Warp(**a["warp"]))
+    axes = [
+        Axis(
+            a["column"],
+            Marginal(**a["marginal"]),
+            a["warp"] and Warp(**a["warp"]),
+            a.get("polynomial", False),
+        )
         for a in state["axes"]
-    }
+    ]
+    # Format 1 had one axis for each column, and named it by that.
+    columns = [axis.column for axis in axes]
     bases = [
-        Basis(axes[b["column"]], b["lengthscale"], b["trace"], b["eigenvalues"], b["coefficients"])
+        Basis(
+            axes[b["axis"] if "axis" in b else columns.index(b["column"])],
+            b["lengthscale"],
+            b["trace"],
+            b["eigenvalues"],
+            b["coefficients"],
+        )
         for b in state["bases"]
     ]
 
@@ -108,12 +135,16 @@ def from_state(state: State) -> Fitted:
 
     likelihood, latents = from_json(state["likelihood"]), {}
     for parameter, saved in zip(likelihood.parameters, state["latents"], strict=True):
-        size = len(saved["mean"])
+        size = 0 if saved["precision"] is None else len(saved["mean"])
         precision, lower = np.empty((size, size)), np.tril_indices(size)
-        precision[lower] = precision.T[lower] = saved["precision"]
+        precision[lower] = precision.T[lower] = saved["precision"] if size else 0
         latents[parameter.name] = Latent(
             saved["offset"], saved["scale"], terms(saved), saved["mean"], precision, float(saved["ceiling"])
         )
+    schema, posterior = Schema.from_json(state["schema"]), Posterior(likelihood, tuple(latents.values()))
+    if state.get("informed"):
+        posterior = priors_state.from_state(state["informed"], posterior, schema, axes)
+        latents = dict(zip(latents, posterior.latents, strict=True))
     components = [
         Component(
             saved["parameter"],
@@ -125,8 +156,8 @@ def from_state(state: State) -> Fitted:
         for saved in state["components"]
     ]
     return Fitted(
-        Schema.from_json(state["schema"]),
-        Posterior(likelihood, tuple(latents.values())),
+        schema,
+        posterior,
         components,
         [Standing(**one) for one in state["standings"]],
         [StandIn(**one) for one in state["stand_ins"]],

@@ -10,6 +10,8 @@ from gpflow.inducing_variables import InducingVariables, SeparateIndependentIndu
 from gpflow.kernels import RBF, Constant, Kernel, SeparateIndependent, White
 
 from eqdisc.gp.axis import Basis
+from eqdisc.gp.informed.latent import InformedLatent
+from eqdisc.gp.informed.svgp import Baselines, Features
 from eqdisc.gp.kernels import Categorical, Orthogonal, OwnColumns
 from eqdisc.gp.latent import Latent
 from eqdisc.gp.posterior import Posterior
@@ -63,7 +65,8 @@ class Eigenfeatures(InducingVariables):
     def __init__(self, latent: Latent, count: int) -> None:
         super().__init__()
         self.count = count
-        self.expansions = [Expansion(term) for term in latent.terms]
+        informed = isinstance(latent, InformedLatent)
+        self.expansions = [Features(latent)] if informed else [Expansion(term) for term in latent.terms]
         self.nugget = latent.nugget
 
     @property
@@ -76,6 +79,8 @@ class Eigenfeatures(InducingVariables):
 
     def kernel(self) -> Kernel:
         """Return the kernel whose eigenfunctions these are. It is frozen, as they hold for no other."""
+        if isinstance(self.expansions[0], Features):
+            return self.expansions[0]
         kernel = Terms([*(one.whole() for one in self.expansions), _constant(White, self.nugget)])
         gpflow.set_trainable(kernel, False)
         return kernel
@@ -108,7 +113,7 @@ def to_svgp(posterior: Posterior) -> gpflow.models.SVGP:
     q_mu, q_sqrt = np.zeros((count, len(latents))), np.tile(np.eye(count), (len(latents), 1, 1))
     for i, latent in enumerate(latents):
         size, lower = len(latent.mean), np.linalg.qr(latent.root).R.T
-        q_mu[:size, i], q_sqrt[i, :size, :size] = latent.mean, lower * np.sign(np.diag(lower))
+        q_mu[:size, i], q_sqrt[i, :size, :size] = latent.mean, lower * np.where(np.diag(lower) < 0, -1, 1)
     inducing = [Eigenfeatures(latent, count) for latent in latents]
     offsets = gpflow.functions.Constant(np.array([latent.offset for latent in latents]))
     gpflow.set_trainable(offsets, False)
@@ -116,7 +121,7 @@ def to_svgp(posterior: Posterior) -> gpflow.models.SVGP:
         SeparateIndependent([own.kernel() for own in inducing]),
         Chained(posterior.likelihood),
         SeparateEigenfeatures(inducing),
-        mean_function=offsets,
+        mean_function=Baselines(latents) if isinstance(latents[0], InformedLatent) else offsets,
         num_latent_gps=len(latents),
         q_mu=q_mu,
         q_sqrt=q_sqrt,

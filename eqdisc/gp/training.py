@@ -30,7 +30,7 @@ _SETTLED, _SETTLED_PER_ROW = 1.0, 2e-4
 _SETBACK, _SETBACK_PER_ROW = 30.0, 0.05
 # Under a log link, effects multiply, and a row that is extreme in several inputs could be predicted at a
 # hundred times anything seen. Predictions stop at this many times the largest value fitted in training.
-_HEADROOM = 2.0
+HEADROOM = 2.0
 # Spread waits this many rounds, or it would pass off the centre's missing terms as noise.
 CENTRE_FIRST = 2
 # Strong terms are found on a small sample. Each later sample is this much larger, and gets few rounds.
@@ -75,7 +75,7 @@ def resolve(rows: AnyRows, posterior: Posterior) -> Posterior:
 
 def _with_ceilings(fit: Fit, factor: Factor) -> list[Latent]:
     return [
-        replace(latent, ceiling=float(peak + np.log(_HEADROOM))) if parameter.link == LOG else latent
+        replace(latent, ceiling=float(peak + np.log(HEADROOM))) if parameter.link == LOG else latent
         for latent, peak, parameter in zip(fit.latents, fit.peaks, factor.density.parameters, strict=True)
     ]
 

@@ -20,7 +20,7 @@ from eqdisc.priors.box import Box
 # As a share of the range. It is two steps of the GP's tables, whose interpolation error then cancels.
 STEP = 3 / 1019
 # Points beyond the least that a derivative needs. Each pair gains two orders of accuracy.
-_EXTRA_POINTS = 5
+_EXTRA_POINTS = 7
 # Gauss–Legendre panels of 8 nodes along each input of an integral, by the number of its inputs.
 _PANELS = {1: 32, 2: 8, 3: 3}
 

@@ -84,25 +84,33 @@ class Cuts:
         return max(0.0, -float(values.min()))
 
 
-def cut_step(
+def cut_rows(cuts: Sequence[Cuts], model_of: Callable[[Condition], Model]) -> tuple[Array, Array, Array]:
+    """Return the cuts' slopes, shape (weights, sites), values and margins, in their conditions' units."""
+    used = [one for one in cuts if len(one.margins)]
+    lines = [one.condition.linearise(model_of(one.condition), one.sites) for one in used]
+    return (
+        np.hstack([line.weights / line.unit for line in lines]),
+        np.concatenate([line.residual / line.unit for line in lines]),
+        np.concatenate([one.margins for one in used]),
+    )
+
+
+def cut_move(
     cuts: Sequence[Cuts], model_of: Callable[[Condition], Model], root: Array, step: Array
 ) -> Array | None:
-    """Return the step nearest to `step` that passes every cut, or None if none can.
+    """Return the shortest x for which step + x @ root passes every cut, or None if there is none.
 
     Args:
-        root: R, such that RᵀR is the covariance of the weights, by which nearness is measured.
+        root: R, such that RᵀR is the covariance of the weights.
     """
-    used = [one for one in cuts if len(one.margins)]
-    if not used:
-        return step
-    lines = [one.condition.linearise(model_of(one.condition), one.sites) for one in used]
-    slopes = np.hstack([line.weights / line.unit for line in lines])
-    gaps = -np.concatenate([line.residual / line.unit for line in lines]) - step @ slopes
-    if not np.isfinite(gaps).all() or not np.isfinite(slopes).all():
+    if not any(len(one.margins) for one in cuts):
+        return np.zeros(len(root))
+    slopes, values, margins = cut_rows(cuts, model_of)
+    gaps = -values - step @ slopes
+    if not np.isfinite(gaps.sum() + slopes.sum()):
         return None
-    normals = (root @ slopes).T
     # An equality may hold a site at exactly zero, and then no margin can be cleared.
-    for margins in np.concatenate([one.margins for one in used]), -TOLERANCE / 2:
-        if (move := least_distance(normals, gaps + margins)) is not None:
-            return step + move @ root
+    for margin in margins, -TOLERANCE / 2:
+        if (move := least_distance((root @ slopes).T, gaps + margin)) is not None:
+            return move
     return None

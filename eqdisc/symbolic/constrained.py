@@ -10,7 +10,7 @@ from eqdisc.arrays import Array
 from eqdisc.formulas.expression import Expression, Number, constants, replace_constants, slots, with_constants
 from eqdisc.priors import checking, inequalities
 from eqdisc.priors.conditions import Relation
-from eqdisc.priors.inequalities import Cuts, cut_step
+from eqdisc.priors.inequalities import Cuts, cut_move
 from eqdisc.symbolic.refit import Fit, Objective, Quadratic, coefficients, refit
 from eqdisc.symbolic.rules import Rules
 
@@ -131,9 +131,9 @@ class _Surface:
                 metric, pull = curvature + np.diag(stiff + _STIFFNESS * ~coefficients(trees)), 0 * step
             root = np.linalg.solve(np.linalg.cholesky(free.T @ metric @ free), free.T)
             step = step - (step @ metric + pull) @ root.T @ root
-            if (cut := cut_step(self._cuts, model_of, root * units, step * units)) is None:
+            if (move := cut_move(self._cuts, model_of, root * units, step * units)) is None:
                 return None
-            trees = with_constants(trees, constants(*trees) + cut)
+            trees = with_constants(trees, constants(*trees) + (step + move @ root) * units)
         return trees, free
 
 

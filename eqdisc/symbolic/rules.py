@@ -71,7 +71,8 @@ class Rules:
     def lines(self, trees: Sequence[Expression], *relations: Relation) -> tuple[Array, Array]:
         """Return the weighted errors of the conditions of these kinds at fixed sites, and their slopes."""
         model_of, count = self.models(trees), len(slots(trees)[1])
-        errors, slopes = [np.zeros(0)], [np.zeros((count, 0))]
+        errors: list[Array] = [np.zeros(0)]
+        slopes: list[Array] = [np.zeros((count, 0))]
         for condition in self.conditions:
             if condition.relation not in relations or (condition.along and not model_of(condition).inputs):
                 continue

@@ -45,7 +45,7 @@ def test_a_monotone_fit_is_as_good_as_a_general_solver_finds():
         constraints={"type": "ineq", "fun": lambda c: slopes @ c[1:]},
     )
     assert np.diff(evaluate(found.expressions[0], {"x": GRID})).min() >= 0
-    assert constants(*found.expressions) == pytest.approx(best.x, abs=5e-3)
+    assert evaluate(found.expressions[0], {"x": ROWS}) == pytest.approx(design @ best.x, abs=5e-3)
 
 
 def test_an_integral_ties_constants_and_narrows_their_errors():

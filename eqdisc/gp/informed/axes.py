@@ -1,0 +1,83 @@
+"""Axes for the inputs that priors name: they cover all of the priors' range, and share their symmetries."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from eqdisc.arrays import Array
+from eqdisc.formulas.evaluation import Columns
+from eqdisc.formulas.expression import Variable
+from eqdisc.gp.axis import Axis
+from eqdisc.gp.informed.plan import Plan, needs_digits
+from eqdisc.gp.marginal import Marginal, Warp
+from eqdisc.priors.conditions import Relation
+from eqdisc.priors.functionals import Change, Partial
+
+_NODES, _VALUES = 96, 4000
+# The share of a marginal that is spread evenly, so that the basis is as rich where there are no rows.
+_EVEN = 0.1
+# A column of at least this many distinct values has a rich enough basis of its own.
+_RICH = 100
+
+
+def informed_axes(plan: Plan, rows: Columns, plain: Sequence[Axis]) -> list[Axis]:
+    """Return an axis for each input, none of them periodic."""
+    box, axes = plan.setting.box, list(plain)
+    equalities = [one for demands in plan.demands for one in demands.equalities]
+    exact = {name for demands in plan.demands if demands.equalities for name in demands.named}
+    derived = {
+        n for one in equalities for jet in one.jets.values() if isinstance(jet, Partial) for n in jet.inputs
+    }
+    elements = [Change({}), *(one for demands in plan.demands for one in demands.group[1:])]
+    solved = {
+        n for one in equalities if one.relation is Relation.ZERO and needs_digits(one) for n in one.inputs
+    }
+    # Inputs that trade places need the same kind of axis.
+    solved |= {n for one in elements if solved.intersection(one.inputs) for n in one.inputs}
+    few = {name: x[:: 1 + len(x) // _VALUES] for name, x in rows.items()}
+    for axis, (name, x) in zip(plain, rows.items(), strict=True):
+        if name in box.discrete or not any(name in demands.named for demands in plan.demands):
+            continue
+        low, high = box.limits[name]
+        if name not in exact and (low, high) == (x.min(), x.max()) and len(np.unique(few[name])) >= _RICH:
+            continue
+        if name in solved:
+            warp = Warp.linear(low, high - low)
+            axes[axis.column] = Axis(axis.column, _smoothed(np.zeros(0), warp), warp, polynomial=True)
+            continue
+        # Equal samples give inputs that trade places equal axes.
+        sample = np.sort(np.concatenate([one.moved(few)[name] for one in elements]))
+        kin = [one.mapping[name] for one in elements if name in one.mapping]
+        straight = name in derived or not all(isinstance(image, Variable) for image in kin)
+        warp = (
+            Warp.linear(low, high - low) if straight else Warp.learn(np.r_[low, sample.clip(low, high), high])
+        )
+        axes[axis.column] = Axis(axis.column, _smoothed(sample, warp), warp)
+    return axes
+
+
+def periodic_axis(column: int, start: float, period: float, sample: Array) -> Axis:
+    """Return the axis of an input's phase."""
+    warp = Warp.linear(start, period, periodic=True)
+    return Axis(column, _smoothed(sample, warp), warp)
+
+
+def _smoothed(sample: Array, warp: Warp) -> Marginal:
+    """Return a rule on fixed nodes, weighted by a smooth estimate of the density, or evenly for no sample.
+
+    Unlike a rule on the sample's own values, it keeps any symmetry.
+    """
+    if warp.periodic:
+        nodes, weights = (np.arange(_NODES) + 0.5) / _NODES, np.ones(_NODES)
+    else:
+        nodes, weights = np.polynomial.legendre.leggauss(_NODES)
+        nodes = (nodes + 1) / 2
+    if not len(sample):
+        return Marginal(warp.inverse(nodes), weights / weights.sum())
+    u, gaps = warp(sample), np.subtract.outer(nodes, warp(sample))
+    width = max(0.3 * len(u) ** -0.2 if warp.periodic else u.std() * len(u) ** -0.2, 0.02)
+    # What a kernel puts beyond an end comes back: from the other end on a circle, and else by reflection.
+    echoes = (gaps - 1, gaps + 1) if warp.periodic else (gaps + 2 * u, gaps + 2 * u - 2)
+    density = sum(np.exp(-((one / width) ** 2) / 2).sum(axis=1) for one in (gaps, *echoes))
+    weights = weights * (_EVEN / weights.sum() + (1 - _EVEN) * density / (weights @ density))
+    return Marginal(warp.inverse(nodes), weights)

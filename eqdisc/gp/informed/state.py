@@ -1,0 +1,70 @@
+"""What priors add to a saved GP."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from eqdisc.data import Schema
+from eqdisc.formulas import serialise
+from eqdisc.gp.axis import Axis
+from eqdisc.gp.informed.latent import Conditioned, InformedLatent, Structure
+from eqdisc.gp.informed.plan import Plan
+from eqdisc.gp.informed.posterior import InformedPosterior
+from eqdisc.gp.informed.setting import TableSetting
+from eqdisc.gp.posterior import Posterior
+from eqdisc.priors import Prior
+from eqdisc.priors.box import Box
+from eqdisc.priors.verdicts import Verdict
+
+State = dict[str, Any]
+
+
+def to_state(posterior: InformedPosterior, axes: Sequence[Axis]) -> State:
+    """Return all but the plain latents. `axes` are those that are saved, and hold every latent's own."""
+    plan, box = posterior.plan, posterior.plan.setting.box
+
+    def structure(latent: InformedLatent) -> State:
+        own, lower = latent.structure, np.tril_indices(len(latent.mean))
+        return {
+            "sources": {name: axes.index(own.sources[name]) for name in latent.inputs},
+            "known": serialise.to_json(own.known),
+            "known_sd": own.known_sd,
+            "closed": own.closed,
+            "root": latent.root[lower],
+            "divergence": latent.divergence,
+        }
+
+    return {
+        "priors": [one.to_json() for one in plan.priors],
+        "verdicts": [one.to_json() for one in posterior.verdicts],
+        "target": plan.setting.target,
+        "starts": plan.setting.starts,
+        "scales": plan.setting.scales,
+        "knots": np.concatenate([np.zeros(0), *box.knots.values()]),
+        "counts": [len(one) for one in box.knots.values()],
+        "latents": list(map(structure, posterior.latents)),
+    }
+
+
+def from_state(state: State, plain: Posterior, schema: Schema, axes: Sequence[Axis]) -> InformedPosterior:
+    knots = dict(zip(schema.names, np.split(state["knots"], np.cumsum(state["counts"]))[:-1], strict=True))
+    box = Box(knots, TableSetting.discrete(schema), {name: (x[0], x[-1]) for name, x in knots.items()})
+    setting = TableSetting(
+        schema, plain.likelihood, state["target"], box, tuple(state["starts"]), tuple(state["scales"])
+    )
+    plan, latents = Plan.of([Prior.from_json(one) for one in state["priors"]], setting), []
+    for latent, saved, demands in zip(plain.latents, state["latents"], plan.demands, strict=True):
+        sources, root = (
+            {name: axes[i] for name, i in saved["sources"].items()},
+            np.zeros((len(latent.mean),) * 2),
+        )
+        root[np.tril_indices(len(root))] = saved["root"]
+        known = serialise.from_json(saved["known"])
+        structure = Structure(
+            sources, demands.group, known, saved["known_sd"], demands.barred, saved["closed"]
+        )
+        latents.append(Conditioned.of(latent, structure, latent.mean, root, saved["divergence"]))
+    return InformedPosterior(
+        plain.likelihood, tuple(latents), plan, tuple(map(Verdict.from_json, state["verdicts"]))
+    )
