@@ -49,3 +49,15 @@ def with_pysr(pysr_engine, monkeypatch):
     monkeypatch.setattr(kind, "missing", classmethod(lambda cls: None))
     monkeypatch.setattr(kind, "__enter__", lambda self: pysr_engine)
     monkeypatch.setattr(kind, "__exit__", lambda self, *error: None)
+
+
+@pytest.fixture(scope="module")
+def small_samples():
+    """Make a table of a few thousand rows count as large."""
+    from eqdisc.data import sizes
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sizes, "SAMPLE_ROWS", 2500)
+        patch.setattr(sizes, "PART_ROWS", 5000)
+        patch.setattr(sizes, "_EVENTS", 100)
+        yield

@@ -15,24 +15,15 @@ import xarray
 import eqdisc
 from eqdisc import cluster
 from eqdisc.cli import main
-from eqdisc.data import sizes
 from eqdisc.particles import InteractionGP, blocks, distances
 from tests.particles.made import bump, pair_rate, snapshots
 
 distributed = pytest.importorskip("distributed")
 dd = pytest.importorskip("dask.dataframe")
 
+pytestmark = pytest.mark.usefixtures("small_samples")
 ROWS = 12_000
 discover = partial(eqdisc.discover, target="y", likelihood="bernoulli-gamma", engine="builtin")
-
-
-@pytest.fixture(scope="module", autouse=True)
-def small_samples():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sizes, "SAMPLE_ROWS", 2500)
-        patch.setattr(sizes, "PART_ROWS", 5000)
-        patch.setattr(sizes, "_EVENTS", 100)
-        yield
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +47,7 @@ def table():
 
 
 @pytest.fixture(scope="module")
-def local(table):
+def local(table, small_samples):
     return discover(table)
 
 

@@ -73,7 +73,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     folder = result_folder(arguments)
 
-    from eqdisc.data import split_target
+    from eqdisc.data import sampled
     from eqdisc.discovery.pipeline import discover
 
     options = {name: value for name in _PASSED if (value := getattr(arguments, name)) is not None}
@@ -82,7 +82,7 @@ def run(arguments: argparse.Namespace) -> None:
     options |= {name: None for name in _MAY_BE_NONE if options.get(name) == "none"}
     if arguments.test:
         # A mistake in this file should show before the fit.
-        split_target(arguments.test, arguments.target)
+        sampled(arguments.test, arguments.target)
     checkpoint = folder / CHECKPOINT
     found = discover(arguments.files, arguments.target, checkpoint=checkpoint, **options)
     if not arguments.json:

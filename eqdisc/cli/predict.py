@@ -36,4 +36,5 @@ def run(arguments: argparse.Namespace) -> None:
         with storage.replacing(arguments.out) as scratch:
             write_table(predictions, scratch)
     else:
-        write_stdout(to_csv(predictions))
+        for lines in to_csv(predictions):
+            write_stdout(lines)

@@ -25,6 +25,8 @@ T = TypeVar("T")
 _BINS = 4096
 # Copies of a row have one key, and would enter a sample together. Past this many, places count as well.
 _MAX_COPIES = 1.5
+# Scoring needs less memory than fitting, so it takes this many times the rows.
+_SCORED_SAMPLES = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +103,15 @@ def sampled(
     rarity = max(count - census.edges.max(), 1) / count
     drawn = _drawn(parts, sizes.sample_rows(census.columns, rarity) / count, census.notes)
     return replace(drawn, sample=census.losses.noted(drawn.sample))
+
+
+def to_score(table: Any, target: str, weights: str | None) -> tuple[Labelled, int]:
+    """Return a table's rows, or a large sample if they are very many and not in memory, and their count."""
+    if isinstance(table, pd.DataFrame):
+        whole = Table.whole(split_target(table, target, weights=weights))
+    elif (whole := sampled(table, target, weights=weights)).chance:
+        whole = _drawn(whole.parts, whole.chance * _SCORED_SAMPLES, whole.sample.notes)
+    return whole.fair_sample, whole.count
 
 
 def checked_seed(seed: Any) -> int:

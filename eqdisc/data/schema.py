@@ -2,10 +2,10 @@
 
 import logging
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ import pandas as pd
 from eqdisc.arrays import Array
 from eqdisc.data.cells import as_labels, as_numbers, holds_dates, holds_numbers, suspected_fills
 from eqdisc.data.names import find_column, listed
+from eqdisc.data.sources import in_order, open_stored
 from eqdisc.data.tables import read_table
 from eqdisc.data.vertical import VerticalInput
 from eqdisc.errors import InputError
@@ -27,6 +28,9 @@ MAX_CATEGORIES = 100
 # Rows that are enough for a typical value, and to tell most columns apart.
 _SAMPLE = 20_000
 _IDENTIFIER = re.compile(r"(?i)(.*[ _.])?id|index|row|unnamed: \d+")
+
+# Warnings as the text before a count of rows and after it, so that those of a table's parts add up.
+Remarks = Counter[tuple[str, str]]
 
 
 @dataclass(frozen=True)
@@ -60,12 +64,12 @@ class Column:
         """Whether this is 1 where `source` is missing or infinite, and 0 elsewhere."""
         return self.name != self.source
 
-    def encode(self, cells: pd.Series, warn: bool = True) -> Array:
+    def encode(self, cells: pd.Series, remarks: Remarks | None = None) -> Array:
         """Return finite numbers, or category codes with -1 for a label that training did not see."""
         if self.categories is not None:
             codes = as_labels(cells).set_categories(self.categories).codes
-            if warn and (unseen := np.count_nonzero(codes < 0)):
-                log.warning(f"{unseen:,} rows have a category of {self.name!r} that training did not see.")
+            if remarks is not None and (unseen := np.count_nonzero(codes < 0)):
+                remarks["", f" rows have a category of {self.name!r} that training did not see."] = unseen
             return codes
         values = as_numbers(cells)
         finite = np.isfinite(values)
@@ -73,11 +77,9 @@ class Column:
             return ~finite
         if finite.all():
             return values
-        if warn and not self.had_gaps:
-            log.warning(
-                f"{self.name!r} is missing or infinite in {np.count_nonzero(~finite):,} rows, but never was "
-                f"in training. They take its median, {self.fill:.6g}."
-            )
+        if remarks is not None and not self.had_gaps:
+            rest = f" rows, but never was in training. They take its median, {self.fill:.6g}."
+            remarks[f"{self.name!r} is missing or infinite in ", rest] = np.count_nonzero(~finite)
         return np.where(finite, values, self.fill)
 
 
@@ -152,29 +154,46 @@ class Schema:
             names: The encoded columns wanted, in order; by default all. The table needs only their sources.
             warn: Whether to warn of gaps, labels and units that training did not see.
         """
-        frame, units = _without_attrs(read_table(table, self.sources))
-        if isinstance(table, np.ndarray | list | tuple) and _is_bare(frame):
+        frame = open_stored(table, self.sources)
+        if (
+            isinstance(table, np.ndarray | list | tuple)
+            and isinstance(frame, pd.DataFrame)
+            and _is_bare(frame)
+        ):
             if frame.shape[1] != len(self.sources):
                 raise InputError(
                     f"The array has {frame.shape[1]} columns, but training had {len(self.sources)}. "
                     "Pass the same columns in the same order, or a DataFrame."
                 )
             frame = frame.set_axis(self.sources, axis=1)
+        if isinstance(frame, pd.DataFrame):
+            matrix, remarks = self._encode(names, frame)
+        else:
+            pieces, counts = zip(*frame.map(partial(self._encode_part, names)), strict=True)
+            matrix, remarks = np.asfortranarray(in_order(pieces)), sum(counts, Counter())
+        for (before, after), count in remarks.items() if warn else ():
+            log.warning(f"{before}{count:,}{after}" if after else before)
+        return matrix
+
+    def _encode_part(self, names: Sequence[str] | None, part: pd.DataFrame) -> tuple[pd.DataFrame, Remarks]:
+        matrix, remarks = self._encode(names, part)
+        piece = pd.DataFrame(matrix, part.index, copy=False)
+        piece.attrs = part.attrs
+        return piece, remarks
+
+    def _encode(self, names: Sequence[str] | None, table: pd.DataFrame) -> tuple[Array, Remarks]:
+        (frame, units), remarks = _without_attrs(table), Remarks()
         wanted = self.columns if names is None else [self[name] for name in names]
         # A missing 'T' must not be taken from a 't' that training knew as another column.
         strangers = frame.columns.difference(self.sources, sort=False)
 
         def read(column: Column) -> Array:
             source = column.source if column.source in frame else _respelled(strangers, column.source)
-            if (
-                warn
-                and column.units
-                and _unit_key(units.get(source, column.units)) != _unit_key(column.units)
-            ):
-                log.warning(
-                    f"{source!r} is in {units[source]!r} here, but was in {column.units!r} in training."
-                )
-            return column.encode(frame[source], warn)
+            if column.units and _unit_key(units.get(source, column.units)) != _unit_key(column.units):
+                remarks[
+                    f"{source!r} is in {units[source]!r} here, but was in {column.units!r} in training.", ""
+                ] = 1
+            return column.encode(frame[source], remarks)
 
         @lru_cache(maxsize=1)
         def read_all(sources: tuple[str, ...]) -> Array:
@@ -184,7 +203,7 @@ class Schema:
         for j, column in enumerate(wanted):
             derived = column.vertical
             matrix[:, j] = derived.evaluate(read_all(derived.profile.sources)) if derived else read(column)
-        return matrix
+        return matrix, remarks
 
     def __getitem__(self, name: str) -> Column:
         return self._by_name[name]

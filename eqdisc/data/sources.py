@@ -1,6 +1,6 @@
 """Open a large table as parts, without reading it whole."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -39,6 +39,23 @@ def open_table(source: Any, needs: Iterable[str] = ()) -> pd.DataFrame | Parts[p
         return frame
     step = sizes.part_rows(frame.shape[1])
     return cluster.spread(frame.iloc[start : start + step] for start in range(0, len(frame), step))
+
+
+def open_stored(source: Any, needs: Iterable[str] = ()) -> pd.DataFrame | Parts[pd.DataFrame]:
+    """Like `open_table`, but rows that are in memory already stay whole, and parts stay as they are."""
+    if isinstance(source, Parts):
+        return source
+    stored = not isinstance(source, pd.DataFrame) and (
+        is_grid(source) or expand(source) or cluster.is_lazy(source)
+    )
+    return (open_table if stored else read_table)(source, needs)
+
+
+def in_order(pieces: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """Join what was made of each row of each part, in the order of the whole table."""
+    frame = pd.concat(pieces, ignore_index=all(isinstance(one.index, pd.RangeIndex) for one in pieces))
+    frame.attrs = pieces[0].attrs
+    return frame.sort_index() if "dims" in frame.attrs else frame
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Write a table or a grid in the format that a file's name asks for."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +12,20 @@ from eqdisc.progress import printable
 
 # A spreadsheet runs a cell of text that starts with one of these, unless a quote comes first.
 _FORMULA_START = r"^(\s*[=+\-@])"
+# Text takes several times the memory of its numbers, so it is made this many lines at a time.
+_LINES = 100_000
 
 
-def to_csv(table: Any, separator: str = ",") -> str:
-    """Return a DataFrame or a Dataset as delimited text that is safe in a spreadsheet and in a terminal."""
-    frame = _as_rows(table)
-    texts = {name: _defused(cells) for name, cells in frame.items() if cells.dtype.kind == "O"}
-    header = list(_defused(frame.columns.to_series()))
-    return pd.DataFrame(dict(frame.items()) | texts).to_csv(sep=separator, index=False, header=header)
+def to_csv(table: Any, separator: str = ",") -> Iterator[str]:
+    """Yield a DataFrame or a Dataset as delimited text that is safe in a spreadsheet and in a terminal."""
+    whole = _as_rows(table)
+    header = list(_defused(whole.columns.to_series()))
+    for start in range(0, max(len(whole), 1), _LINES):
+        frame = whole.iloc[start : start + _LINES]
+        texts = {name: _defused(cells) for name, cells in frame.items() if cells.dtype.kind == "O"}
+        yield pd.DataFrame(dict(frame.items()) | texts).to_csv(
+            sep=separator, index=False, header=not start and header
+        )
 
 
 def write_table(table: Any, path: Path) -> None:
@@ -26,7 +33,7 @@ def write_table(table: Any, path: Path) -> None:
     ending = Path(path.name.lower().removesuffix(".gz")).suffix
     if ending in (".csv", ".tsv", ".txt"):
         with get_handle(path, "w", encoding="utf-8", compression="infer") as opened:
-            opened.handle.write(to_csv(table, "\t" if ending == ".tsv" else ","))
+            opened.handle.writelines(to_csv(table, "\t" if ending == ".tsv" else ","))
     elif path.suffix.lower() == ".parquet":
         _as_rows(table).to_parquet(path, index=False)
     elif path.suffix.lower() == ".nc":

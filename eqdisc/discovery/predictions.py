@@ -2,14 +2,17 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from eqdisc.arrays import Array
-from eqdisc.data import find_column, read_table
-from eqdisc.data.grids import flatten, open_grid, unflatten
+from eqdisc.data import find_column
+from eqdisc.data.blocks import outline
+from eqdisc.data.grids import is_grid, unflatten
+from eqdisc.data.sources import in_order, open_stored
 from eqdisc.discovery.validation import outside_range
 from eqdisc.errors import InputError
 
@@ -86,10 +89,13 @@ def levels(q: Any) -> Array:
 
 
 def predictions(found: "Discovery", source: Any, quantiles: Sequence[float], keep: Sequence[str]) -> Any:
-    grid, likelihood = open_grid(source), found.equation.likelihood
-    frame = read_table(source) if grid is None else flatten(grid, found.schema.sources)
+    table, likelihood = open_stored(source, found.schema.sources), found.equation.likelihood
+    if isinstance(table, pd.DataFrame):
+        frame = _kept(keep, table)
+    else:
+        frame = in_order(list(table.map(partial(_kept, keep))))
     # A bare array is matched by position, which only the schema can do.
-    f, outside = latents(found, source if isinstance(source, np.ndarray) else frame)
+    f, outside = latents(found, source if isinstance(source, np.ndarray) else table)
     values = likelihood.values(f)
     own = {
         f"predicted_{found.target}": likelihood.mean(values),
@@ -97,13 +103,17 @@ def predictions(found: "Discovery", source: Any, quantiles: Sequence[float], kee
         **{f"quantile_{q:g}": likelihood.quantile(q, values) for q in levels(quantiles)},
         "outside_training_range": outside,
     }
-    kept = [find_column(frame.columns, name) for name in keep]
-    columns = {f"input_{name}" if name in own else name: frame[name].to_numpy() for name in kept} | own
-    if grid is None:
-        return pd.DataFrame(columns, index=frame.index)
+    columns = {f"input_{name}" if name in own else name: frame[name].to_numpy() for name in frame} | own
+    if not is_grid(source):
+        return pd.DataFrame(columns, index=frame.index, copy=False)
+    grid = outline(source)
     placed = unflatten(grid, frame.attrs["dims"], {k: v for k, v in columns.items() if k not in grid.coords})
     if found.units:
         for name in own:
             if name.startswith(("predicted_", "quantile_")):
                 placed[name].attrs["units"] = found.units
     return placed
+
+
+def _kept(names: Sequence[str], frame: pd.DataFrame) -> pd.DataFrame:
+    return frame[list(dict.fromkeys(find_column(frame.columns, name) for name in names))].copy()

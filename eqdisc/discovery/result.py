@@ -11,7 +11,8 @@ import pandas as pd
 
 from eqdisc import storage
 from eqdisc.arrays import Array
-from eqdisc.data import Schema, find_column, read_table, split_target
+from eqdisc.data import Schema, find_column, read_table
+from eqdisc.data.sampling import to_score
 from eqdisc.data.target import target_values
 from eqdisc.discovery import saving, summary
 from eqdisc.discovery.components import Distilled, lower_order_basis
@@ -176,9 +177,10 @@ class Discovery:
 
     def score(self, table: Any, weights: str | None = "auto") -> Scores:
         """Score the equation and the GP on a table that has the target. `weights` is as in `discover`."""
-        data = split_target(table, self.target, weights=weights)
+        data, count = to_score(table, self.target, weights)
         self.equation.likelihood.check(data.y, data.target)
-        return compare(self.equation, self.schema, self.model, data, f"{len(data.y):,} test rows")
+        how = ("a sample of " if len(data.y) < count else "") + f"{count:,} test rows"
+        return compare(self.equation, self.schema, self.model, data, how)
 
     def export(self, language: str) -> str:
         """Return the equation as "fortran", "c", "python" or "latex" source."""
