@@ -13,7 +13,7 @@ from scipy.linalg import block_diag
 
 from eqdisc.arrays import Array
 from eqdisc.errors import InputError
-from eqdisc.particles.demands import Demand, shortest_repair, solution_space
+from eqdisc.particles.demands import TOLERANCE, Demand, shortest_repair, solution_space
 from eqdisc.particles.evidence import maximise
 from eqdisc.particles.posterior import Posterior, Summary, condition, solve
 from eqdisc.particles.prior import Prior
@@ -81,6 +81,11 @@ class Bound:
         start = cls(condition(summary, priors, sigma), demands)
         equals = np.concatenate([demands[kernel].equals for kernel in sorted(demands)])
         centre, basis = solution_space(start._normals[0], equals)
+        if not np.allclose(start._normals[0] @ centre, equals, rtol=0, atol=TOLERANCE * start.size):
+            raise InputError(
+                "The kernel cannot be brought to the values that the priors give, as they lie too close "
+                "together, or far beyond any force in the tracks. Check their units."
+            )
         design = summary.marginal.design @ start.posterior.factor
         mean, root, misfit, log_determinant = solve(
             design @ basis, summary.marginal.target - design @ centre, sigma

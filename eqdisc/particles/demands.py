@@ -16,6 +16,7 @@ POINTS = 2000
 BEYOND = 2.0
 # As a share of the kernel's size. A smaller violation is rounding.
 TOLERANCE = 1e-7
+IMPOSED_AT_ONCE = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,8 +89,12 @@ def solution_space(normals: Array, gaps: Array) -> tuple[Array, Array]:
 def shortest_repair(normals: Array, rises: Array, size: float) -> Array | None:
     """Return the shortest x that makes rises + normals @ x ≥ 0, or None if there is none."""
     # A short step is mostly rounding error, and must not count as a direction.
-    slack = TOLERANCE * size / (2 * POINTS)
-    move = least_distance(normals, -rises - slack)
-    return (
-        None if move is None or np.minimum(rises + normals @ move, 0).sum() < -10 * TOLERANCE * size else move
-    )
+    gaps = -rises - TOLERANCE * size / (2 * POINTS)
+    move, imposed = np.zeros(normals.shape[1]), np.zeros(len(gaps), dtype=bool)
+    # Neighbouring steps fail together, so imposing a few of them mends most of the rest.
+    while len(failing := np.flatnonzero((normals @ move < gaps) & ~imposed)):
+        imposed[failing[:: 1 + len(failing) // IMPOSED_AT_ONCE]] = True
+        if (found := least_distance(normals[imposed], gaps[imposed])) is None:
+            return None
+        move = found
+    return None if np.minimum(rises + normals @ move, 0).sum() < -10 * TOLERANCE * size else move
