@@ -206,7 +206,7 @@ class _Editor:
             deadline, seed = time.monotonic() + float(seconds), 0
             while not seed or time.monotonic() < deadline:
                 seed += 1
-                offers += search(engines, replace(target, seed=seed))
+                offers += search(engines, replace(target, seed=seed), thrifty=False)
         best = shortlist(ranked({str(one.expression): one for one in offers}.values()))
         formulas = tuple(one.expression for one in best if set(variables(one.expression)) == set(inputs))
         if formulas:

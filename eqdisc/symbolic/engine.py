@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib import import_module
 from typing import Any, Self
@@ -188,9 +188,14 @@ def can_travel(engines: Sequence[Engine]) -> bool:
     return all(engine.name == "builtin" for engine in engines)
 
 
-def search(engines: Sequence[Engine], target: SearchTarget) -> list[Candidate]:
-    """Give the target to each engine, and rank all that they find."""
-    found = []
+def search(engines: Sequence[Engine], target: SearchTarget, thrifty: bool = True) -> list[Candidate]:
+    """Give the target to each engine, and rank all that they find.
+
+    If `thrifty`, the better the formula that one engine finds, the less of the budget the next one gets.
+    """
+    from eqdisc.symbolic.budget import share
+
+    found: list[Candidate] = []
     for engine in engines:
         if engine.failed:
             continue
@@ -198,7 +203,9 @@ def search(engines: Sequence[Engine], target: SearchTarget) -> list[Candidate]:
             if engine.polishes:
                 found += engine.search(target)
             else:
-                raw = [one.expression for one in engine.search(target)] if target.fresh else []
+                part = share(target, ranked(found)[0]) if thrifty and found and target.fresh else 1.0
+                own = replace(target, seconds=part * target.seconds)
+                raw = [one.expression for one in engine.search(own)] if target.fresh else []
                 found += engine.finish(target, [*raw, *target.guesses])
         except EngineError as error:
             if all(other.failed for other in engines if other is not engine):

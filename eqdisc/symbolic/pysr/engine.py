@@ -2,6 +2,7 @@
 
 import logging
 import math
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Any, Self
@@ -14,6 +15,7 @@ from eqdisc.formulas.evaluation import evaluate
 from eqdisc.formulas.expression import Constant, Expression, Variable
 from eqdisc.formulas.operators import OPERATORS
 from eqdisc.symbolic.algebra import form
+from eqdisc.symbolic.budget import share
 from eqdisc.symbolic.engine import Candidate, Engine, SearchTarget, ranked
 from eqdisc.symbolic.pysr.amplitudes import with_amplitudes
 from eqdisc.symbolic.pysr.environment import chosen_python, launch
@@ -28,6 +30,8 @@ log = logging.getLogger(__name__)
 EVALUATIONS_PER_SECOND, FEW_POINTS = 40_000, 250
 # One run from a fresh start takes at most this much of the budget.
 RUN_SECONDS = 1.5
+# A first run this short finds the plainest formulas, which most components have.
+GLANCE_SECONDS = 0.3
 # The search ends once two runs agree on a formula that is this close; a true one's misfit is about 1.
 CLOSE = 3.0
 # The best few formulas for each factor of a product are multiplied with each other.
@@ -74,6 +78,13 @@ class PySREngine(Engine):
             self._worker.close()
 
     def search(self, target: SearchTarget) -> list[Candidate]:
+        glance = self._search(replace(target, seconds=min(target.seconds, GLANCE_SECONDS)))
+        left = target.seconds * (share(target, glance[0]) if glance else 1.0)
+        if left < 2 * GLANCE_SECONDS:
+            return glance
+        return ranked(glance + self._in_earnest(target))
+
+    def _in_earnest(self, target: SearchTarget) -> list[Candidate]:
         fronts = [self._search(factor)[:FACTORS_JOINED] for factor in factors(target)]
         products = (f.expression * g.expression for f, g in product(*fronts)) if fronts else ()
         joined = self.finish(target, with_amplitudes(products, target))

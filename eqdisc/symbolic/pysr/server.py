@@ -6,6 +6,7 @@ only numbers and the names of operators.
 
 import json
 import os
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -39,6 +40,8 @@ CYCLES = 60
 UNNESTED = ("sin", "cos", "exp", "log", "tanh", "relu", "sqrt", "atan", "abs")
 # The square of each of these is a roundabout spelling of something shorter.
 NEVER_SQUARED = ("sin", "cos", "exp", "sqrt", "square")
+_ASSIGN = """PyCall.pyfunctionret(
+    (name, value) -> (Base.eval(Main, :($(Symbol(name)) = $value)); nothing), Any, String, PyCall.PyAny)"""
 
 
 def arguments(version: str, request: dict[str, Any]) -> dict[str, Any]:
@@ -68,10 +71,36 @@ def start_julia() -> Callable[[str], Any]:
     """Load the backend and our objective, and return Julia's `eval`."""
     import pysr
 
-    run = pysr.jl.seval if hasattr(pysr, "jl") else pysr.julia_helpers.init_julia().eval
-    run("using SymbolicRegression")
-    run("begin\n" + Path(__file__).with_name("objective.jl").read_text(encoding="utf-8") + "\nnothing\nend")
-    return run
+    if hasattr(pysr, "jl"):
+        pysr.jl.seval("using SymbolicRegression")
+        pysr.jl.seval(f"begin\n{_source('objective')}\nnothing\nend")
+        return pysr.jl.seval
+    julia = pysr.julia_helpers.init_julia()
+    _load_compiled(julia.eval)
+    # At every fit PySR 0.16 starts a second Julia to ask for its version, and compiles a function for each
+    # variable that it sets. Both together take longer than a short search.
+    pysr.sr.init_julia = lambda *given, **named: julia
+    assign = julia.eval(_ASSIGN)
+    kind: Any = type(julia)
+    kind.__setattr__ = lambda self, name, value: assign(name, value)
+    return julia.eval
+
+
+def _source(name: str) -> str:
+    return Path(__file__).with_name(f"{name}.jl").read_text(encoding="utf-8")
+
+
+def _load_compiled(run: Callable[[str], Any]) -> None:
+    """Load the objective as a package, whose compiled code Julia keeps. Each version has its own name."""
+    body = f"using SymbolicRegression\n{_source('objective')}\n{_source('practice')}"
+    name, folder = f"Eqdisc{zlib.crc32(body.encode())}", Path(run("DEPOT_PATH[1]"), "eqdisc")
+    if not (path := folder / f"{name}.jl").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        scratch = folder / f"{os.getpid()}.part"
+        scratch.write_text(f"module {name}\n{body}\nend\n", encoding="utf-8")
+        scratch.replace(path)
+    run('push!(LOAD_PATH, joinpath(DEPOT_PATH[1], "eqdisc")); nothing')
+    run(f"using SymbolicRegression; using {name}: log_misfit, good_enough, set_free")
 
 
 def search(run: Callable[[str], Any], request: dict[str, Any]) -> list[str]:
