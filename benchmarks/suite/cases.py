@@ -99,7 +99,7 @@ CASES = {
         (*_OURS, "command", *_QUICK, "mgcv-screened", "mgcv-told", "svgp", "ebm"),
         400,
     ),
-    "rain-100k-110": Case(partial(_rain, 100_000, 110), (*_OURS, *_QUICK, "svgp"), 150),
+    "rain-100k-110": Case(partial(_rain, 100_000, 110), (*_OURS, *_QUICK, "svgp"), 100),
     "toy-200-2": Case(partial(_toy, 200), (*_OURS, "command", *_QUICK, "operon", "pysr")),
     **{name: Case(partial(_family, name), (*_OURS, *_QUICK), 40) for name in FAMILIES},
     **{f"law-{seed}": Case(partial(_wide, seed), ("equation", "operon", "pysr")) for seed in (100, 101, 102)},

@@ -25,7 +25,7 @@ PEERS = {
     "mgcv-told": ("mgcv", "told"),
     "pygam": ("pygam", "default"),
     "xgboostlss": ("xgboostlss", "default"),
-    "svgp": ("svgp", "default"),
+    "svgp": ("svgp", "30"),
     "operon": ("operon", "25"),
     "pysr": ("pysr", "25"),
 }
