@@ -25,6 +25,7 @@ _PASSED = (
     "max_order",
     "max_constants",
     "profiles",
+    "priors",
     "surface_pressure",
     "resolution",
     "engine",
@@ -52,6 +53,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         metavar="NAME",
         help="a profile, or none (default: auto)",
+    )
+    add(
+        "--prior",
+        dest="priors",
+        action="append",
+        metavar="TEXT",
+        help="what is known, such as 'Monotonic(rh)'",
     )
     add("--surface-pressure", metavar="NAME", help="masks levels under the ground, or none (default: auto)")
     add("--resolution", type=float, metavar="STEP", help="the step to which the target was rounded")

@@ -114,8 +114,15 @@ def select(
     allowed: Check,
 ) -> Selected:
     """Choose terms from each parameter's formulas, with at most `limit` constants in all."""
-    problems = zip(formulas, working.responses, working.weights, strict=True)
-    pools = [Pool(own, rows, response, weights, allowed) for own, response, weights in problems]
+
+    def pool(place: int, own: Sequence[Expression]) -> Pool:
+        def check(term: Expression) -> bool:
+            return allowed(term) and rows.admits(place, term)
+
+        lawful = rows.offers(place, [term for one in own for term in split_terms(one)]) if rows.laws else ()
+        return Pool([*own, *lawful], rows, working.responses[place], working.weights[place], check)
+
+    pools = [pool(place, own) for place, own in enumerate(formulas)]
     steps = path(pools, limit, price)
 
     def written(states: list[tuple[Choice, ...]]) -> list[tuple[Expression, ...]]:
@@ -240,6 +247,8 @@ class Joiner:
             shape for name in list(names)[:_SHAPED_INPUTS] for shape in standard_shapes(name, self.rows)
         ]
         terms += [shape for shape in shapes if allows(self.operators, shape)]
+        places = range(len(self.formulas) if self.rows.laws else 0)
+        terms += [term for place in places for term in self.rows.offers(place, terms)]
         rows = self.rows.thinned(_GROWTH_ROWS)
         start, price = (
             constant_equation(self.likelihood, rows),

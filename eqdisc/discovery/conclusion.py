@@ -50,6 +50,7 @@ class Entry:
         weight: Its share of the front's posterior probability, by description length.
         precisions: Each constant's standard error with the others held, which is how finely it must be
             printed for the printed equation to fit as well as the real one.
+        checks: Its figure for each prior.
     """
 
     equation: Equation
@@ -57,6 +58,7 @@ class Entry:
     held_out: float | None
     weight: float
     precisions: tuple[float, ...] = ()
+    checks: tuple[float | None, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
         return {**vars(self), "equation": self.equation.to_json()}
@@ -65,8 +67,9 @@ class Entry:
     def from_json(cls, state: dict[str, Any]) -> "Entry":
         errors = tuple(map(float, state["standard_errors"]))
         precisions = tuple(map(float, state.get("precisions", ())))
+        checks = tuple(None if one is None else float(one) for one in state.get("checks", ()))
         equation = Equation.from_json(state["equation"])
-        return cls(equation, errors, state["held_out"], float(state["weight"]), precisions)
+        return cls(equation, errors, state["held_out"], float(state["weight"]), precisions, checks)
 
 
 def for_use(fitted: Fitted) -> Equation:
@@ -83,7 +86,9 @@ def presented(fitted: Fitted, rows: Rows, tolerance: float = _FINAL_TOLERANCE) -
     pairs = zip(fitted.likelihood.parameters, fitted.trees, strict=True)
     trees = name_constants([for_print(parameter, tree) for parameter, tree in pairs])
     final = fitted.refitted(trees, rows, tolerance)
-    return final if final.sound or rows is fitted.rows else presented(fitted, fitted.rows, np.inf)
+    if final.sound or rows is not fitted.rows:
+        return final if final.sound else presented(fitted, fitted.rows, np.inf)
+    return replace(fitted, fit=replace(fitted.fit, expressions=name_constants(fitted.trees)))
 
 
 def entry(final: Fitted, dispersion: float, held_out: float | None, weight: float) -> Entry:
@@ -92,8 +97,14 @@ def entry(final: Fitted, dispersion: float, held_out: float | None, weight: floa
     spare = max(len(final.rows) - (len(final.fit.curvature) - 1) * has_spread, 1)
     fit = final.discounted(dispersion * len(final.rows) / spare)
     precisions = np.fmin(fit.standard_errors, (np.diag(fit.curvature) + 1e-300) ** -0.5)
+    checks = final.rows.laws.figures(final.trees) if final.rows.laws else ()
     return Entry(
-        for_use(final), tuple(fit.standard_errors.tolist()), held_out, weight, tuple(precisions.tolist())
+        for_use(final),
+        tuple(fit.standard_errors.tolist()),
+        held_out,
+        weight,
+        tuple(precisions.tolist()),
+        checks,
     )
 
 

@@ -107,17 +107,20 @@ def distil(model: Any, rows: Rows, working: Working, search: Searcher, settings:
         summed = _shortest(equations)
         # A grown equation has tame terms, and its spreads grew with it. Respelling it would undo both.
         grown = summed.allowed is not None
-        equations += [] if grown else restatements(summed, search)
+        # A formula of the target itself would have to find the known parts again.
+        whole = rows.offsets is None
+        equations += restatements(summed, search) if whole and not grown else []
     shares = _shares(model, names[centre_place(likelihood)])
     # An input that the GP missed counts as one of middling importance.
     shares.update({name: 1 / MAX_INPUTS for name in variables(summed.centre) if name not in shares})
     inputs = inputs_to_search(summed, working, shares, numeric_inputs(schema), settings.any_family)
-    if inputs and (settings.max_order > 1 or len(inputs) == 1):
+    if whole and inputs and (settings.max_order > 1 or len(inputs) == 1):
         with progress.step("Searching for one formula of all the inputs"):
             wholes = whole_equations(summed, working, inputs, search, settings.any_family)
         equations += _as_tame_as(summed, wholes)
     if (
-        not grown
+        whole
+        and not grown
         and is_replaceable(likelihood)
         and (noise := best_noise(summed, summed.centre, settings.any_family))
     ):

@@ -11,6 +11,7 @@ from eqdisc.data.profiles import Request
 from eqdisc.data.regressor import TableRegressor
 from eqdisc.discovery.pipeline import discover
 from eqdisc.discovery.result import Discovery
+from eqdisc.priors import Prior
 
 
 class EquationRegressor(TableRegressor):
@@ -27,6 +28,7 @@ class EquationRegressor(TableRegressor):
         likelihood: str = "auto",
         max_order: int = 2,
         profiles: Request = "auto",
+        priors: Iterable[Prior | str] = (),
         *,
         engine: str = "builtin",
         seed: int = 0,
@@ -38,6 +40,7 @@ class EquationRegressor(TableRegressor):
         self.likelihood = likelihood
         self.max_order = max_order
         self.profiles = profiles
+        self.priors = priors
         self.engine = engine
         self.seed = seed
         self.surface_pressure = surface_pressure

@@ -43,7 +43,14 @@ def all_rows(table: Table, sample: Rows, schema: Schema, names: Sequence[str]) -
         return sample
     parts = table.parts.map(partial(encoded, schema, names, warn=False)).kept()
     return AllRows(
-        sample.names, sample.matrix, sample.y, sample.weights, sample, parts=parts, count=table.count
+        sample.names,
+        sample.matrix,
+        sample.y,
+        sample.weights,
+        sample,
+        sample.laws,
+        parts=parts,
+        count=table.count,
     )
 
 

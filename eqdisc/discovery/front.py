@@ -16,6 +16,7 @@ from eqdisc.formulas.evaluation import positions
 from eqdisc.formulas.expression import Constant, Expression, complexity, constants, operands, walk
 from eqdisc.likelihoods.likelihood import Likelihood
 from eqdisc.symbolic.algebra import Scalar, form, split_coefficient, tidy
+from eqdisc.symbolic.constrained import BoundFit, refit_under
 from eqdisc.symbolic.polish import TOLERANCE, Check, snap, unsnap
 from eqdisc.symbolic.refit import Fit, Quadratic, coefficients, refit
 
@@ -32,12 +33,14 @@ class Fitted:
 
     Attributes:
         allowed: A check that its terms passed, and must go on passing in later fits.
+        handicap: Nats that count against it beside its description length.
     """
 
     likelihood: Likelihood
     fit: Fit
     rows: Rows
     allowed: Check | None = None
+    handicap: float = 0.0
 
     @classmethod
     def of(
@@ -84,6 +87,25 @@ class Fitted:
                 return cls(likelihood, replace(fit, curvature=last[0].curvature), rows, allowed)
             free[np.concatenate(wild)] = False
 
+    @classmethod
+    def bound(
+        cls,
+        likelihood: Likelihood,
+        trees: Sequence[Expression],
+        rows: Rows,
+        allowed: Check | None,
+        tolerance: float,
+    ) -> "Fitted":
+        """Fit so that the rows' laws hold exactly. If terms must stay `allowed`, only coefficients move."""
+        assert rows.laws
+        held = None if allowed is None else ~coefficients(trees)
+        return cls(
+            likelihood,
+            refit_under(trees, rows.misfit(likelihood), rows.laws.rules, tolerance, held),
+            rows,
+            allowed,
+        )
+
     def scored_on(self, rows: Rows) -> "Fitted":
         """Return the same constants with their loss on more rows, of which the present ones are a sample."""
         if rows is self.rows:
@@ -96,6 +118,8 @@ class Fitted:
 
     def refitted(self, trees: Sequence[Expression], rows: Rows, tolerance: float = TOLERANCE) -> "Fitted":
         """Fit another spelling of this equation, or to other rows."""
+        if isinstance(self.fit, BoundFit):
+            return Fitted.bound(self.likelihood, trees, rows, self.allowed, tolerance)
         if self.allowed is None:
             return Fitted.of(self.likelihood, trees, rows, tolerance)
         return Fitted.restrained(self.likelihood, trees, rows, self.allowed, tolerance)
@@ -127,14 +151,19 @@ class Fitted:
 
     def discounted(self, dispersion: float) -> Fit:
         """Return the fit with `dispersion` rows counted as one."""
-        return Fit(self.trees, self.fit.loss / dispersion, self.fit.curvature / dispersion)
+        return replace(self.fit, loss=self.fit.loss / dispersion, curvature=self.fit.curvature / dispersion)
 
     def cost(self, price: float = 1.0) -> float:
         """Return the description length of the equation and of the rows given it, their loss over `price`."""
-        count = len(self.fit.curvature)
+        count = self.fit.free.shape[1] if isinstance(self.fit, BoundFit) else len(self.fit.curvature)
         # AICc's correction: among the many forms that a search tries, some fit a few rows by luck.
         luck = count * (count + 1) / max(len(self.rows) - count - 1, 0.5)
-        return self.discounted(price).cost + naming_cost(len(self.rows.names), *self.trees) + luck
+        return (
+            self.discounted(price).cost
+            + naming_cost(len(self.rows.names), *self.trees)
+            + luck
+            + self.handicap
+        )
 
     def polished(self, dispersion: Dispersion) -> "Fitted":
         """Return the equation fitted in full, with its constants at simple values where the rows allow."""

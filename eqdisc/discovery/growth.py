@@ -47,8 +47,12 @@ class Growth:
     ) -> None:
         self._now, self._hidden, self._limit, self._max_order = start, hidden, limit, max_order
         self._rows, self._fits_left = start.rows, _FITS_PER_CONSTANT * limit
-        every = start.rows.root
-        self._tame = cache(lambda term: every.is_safe(term) and is_tame(term, every))
+        every, laws = start.rows.root, start.rows.laws
+
+        def is_wave(term: Expression) -> bool:
+            return laws is not None and any(one.is_wave(term) and one.admits(term) for one in laws.terms)
+
+        self._tame = cache(lambda term: every.is_safe(term) and (is_wave(term) or is_tame(term, every)))
         self._offers = Offers([term for term in dict.fromkeys(terms) if self._tame(term)], self._rows)
         self._products: dict[int, tuple[str, Offers]] = {}
         self._moves: list[Move] | None = None
@@ -95,7 +99,11 @@ class Growth:
             ]
         length, count = self._size(now.trees)
         fresh = [
-            move for move in self._moves if math.isfinite(move.gain) and self._key(move) not in self._refused
+            move
+            for move in self._moves
+            if math.isfinite(move.gain)
+            and self._key(move) not in self._refused
+            and (move.new is None or self._rows.admits(move.place, move.new))
         ]
         sizes = [self._size(move.apply(now.trees)) for move in fresh]
         return [(move, size[0] - length, size[1] - count) for move, size in zip(fresh, sizes, strict=True)]

@@ -29,6 +29,8 @@ from eqdisc.discovery.validation import choose_split, leaks
 from eqdisc.errors import InputError
 from eqdisc.formulas.operators import choose_operators
 from eqdisc.likelihoods import for_target
+from eqdisc.priors import ObservedDerivative, Prior
+from eqdisc.priors.text import as_priors
 from eqdisc.symbolic.engine import Engine, can_travel, open_engines, search
 
 log = logging.getLogger(__name__)
@@ -57,6 +59,7 @@ def discover(
     likelihood: str = "auto",
     max_order: int = 2,
     profiles: Request = "auto",
+    priors: Iterable[Prior | str] = (),
     *,
     engine: str = "auto",
     seed: int = 0,
@@ -77,6 +80,7 @@ def discover(
         likelihood: A family's name, or "auto" to choose one.
         max_order: The most inputs in one component of the GP. A formula may join more.
         profiles, surface_pressure, resolution: As in `AdditiveGP`.
+        priors: What is known, from `eqdisc.priors`. They bind the GP and the equation.
         engine: "builtin", "pysr", or "auto" for every engine that is set up.
         operators: What formulas may use beside sums and products. By default, everything.
         max_constants: The most fitted constants in the chosen equation.
@@ -86,9 +90,13 @@ def discover(
         checkpoint: A file in which the GP is kept before the search. A like run resumes from it.
         scheduler: The address of a Dask scheduler, or a `distributed.Client`, whose workers do the work.
     """
+    from eqdisc.discovery.binding import distil_under_priors, under_priors
     from eqdisc.gp import AdditiveGP
 
-    allowed = choose_operators(operators)
+    allowed, priors = choose_operators(operators), as_priors(priors)
+    if inputs is not None:
+        measured = [one.column for one in priors if isinstance(one, ObservedDerivative)]
+        inputs = [*([inputs] if isinstance(inputs, str) else inputs), *measured]
     if not isinstance(max_constants, Integral) or max_constants < 1:
         raise InputError(f"max_constants is {max_constants!r}. Give a whole number, such as 30.")
     with ExitStack() as stack:
@@ -105,6 +113,7 @@ def discover(
             likelihood,
             max_order,
             profiles,
+            priors,
             seed=seed,
             surface_pressure=surface_pressure,
             resolution=resolution,
@@ -116,11 +125,18 @@ def discover(
             log.info(note)
         at_hand = encoded(schema, schema.names, data)
         rows = at_hand.take(np.flatnonzero(~split.test)) if split else at_hand
-        f = model.predict_f(data.inputs[~split.test] if split else data.inputs)[0]
+        seen = data.inputs[~split.test] if split else data.inputs
+        rows, at_hand = (
+            under_priors(model, rows, seen, at_hand),
+            under_priors(model, at_hand, data.inputs, at_hand),
+        )
+        f = model.predict_f(seen)[0]
         working = rows.working(model.likelihood_, np.ascontiguousarray(f.T))
         settings = Settings(max_order, max_constants, allowed, any_family=likelihood == "auto")
         with cluster.paused(not can_travel(engines)):
-            found = distil(model, rows, working, searcher(engines, allowed, seed), settings)
+            found = (distil_under_priors if priors else distil)(
+                model, rows, working, searcher(engines, allowed, seed), settings
+            )
         unseen, how = split.unseen(whole) if split else (None, "")
         test = unseen and replace(encoded(schema, schema.names, unseen, warn=False), parent=at_hand)
         with progress.step("Refitting to all the rows"):
@@ -158,5 +174,6 @@ def discover(
         operators=allowed,
         training=training,
         scores=scores,
+        verdicts=model.verdicts_,
         units=data.inputs.attrs.get("units", {}).get(data.target, ""),
     )

@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 from eqdisc.data import find_column
 from eqdisc.data.names import listed
 from eqdisc.discovery import additive, parts
+from eqdisc.discovery.binding import under_priors
 from eqdisc.discovery.components import Distilled, component_target, shortlist
 from eqdisc.discovery.conclusion import entry, for_use, held_out_score, presented
 from eqdisc.discovery.equation import Equation
@@ -33,7 +34,9 @@ from eqdisc.formulas.expression import (
     walk,
 )
 from eqdisc.formulas.parsing import parse
+from eqdisc.priors import ObservedDerivative
 from eqdisc.symbolic.engine import Candidate, open_engines, ranked, search
+from eqdisc.symbolic.polish import TOLERANCE
 
 Step = dict[str, Any]
 
@@ -112,6 +115,12 @@ class _Editor:
         assert found.training and found.training.rows
         self.found, self.step, self.distilled = found, dict(step), found.distilled
         self.everything, test = found.training.rows, found.training.test
+        if found.verdicts and not self.everything.laws:
+            if any(isinstance(one.prior, ObservedDerivative) for one in found.verdicts):
+                raise InputError(
+                    "A saved result holds no measured derivatives, so it cannot be refined. Fit it again."
+                )
+            self.everything = under_priors(found.model, self.everything, None, self.everything)
         self.rows = self.everything if test is None else self.everything.take(np.flatnonzero(~test))
         self.test = None if test is None else self.everything.take(np.flatnonzero(test))
         named = replace(found.equation, trees=name_constants(found.equation.trees))
@@ -235,6 +244,10 @@ class _Editor:
 
     def _locate(self, key: str, component: Any) -> tuple[int, tuple[str, ...]]:
         place, inputs = locate(self.found, component, self.step.get("parameter"))
+        if (laws := self.rows.laws) and set(inputs) <= set(variables(laws.known[place])) and key != "keep":
+            raise InputError(
+                f"The known formula holds {listed(inputs)}, and this would replace it. Drop that prior."
+            )
         self.step |= {key: list(inputs), "parameter": self.equation.likelihood.parameters[place].name}
         return place, inputs
 
@@ -261,4 +274,8 @@ class _Editor:
                 "After this change the equation is undefined, or outside its parameter's bounds, in some "
                 "rows. Try another form or value."
             )
+        if laws := self.rows.laws:
+            fitted = Fitted.bound(fitted.likelihood, fitted.trees, self.rows, None, TOLERANCE)
+            if not fitted.sound or laws.missing(fitted.trees):
+                raise InputError(f"After this change no constants keep {laws}. Try another form or value.")
         return fitted

@@ -28,6 +28,7 @@ from eqdisc.formulas.evaluation import evaluate
 from eqdisc.formulas.expression import complexity, slots
 from eqdisc.formulas.operators import OPERATORS
 from eqdisc.formulas.printing import to_sympy
+from eqdisc.priors.verdicts import Verdict, as_table
 from eqdisc.symbolic.export import export
 
 if TYPE_CHECKING:
@@ -50,6 +51,7 @@ class Discovery:
         operators: What the searches were allowed to use.
         training: What is known of the rows.
         steps: The arguments of each call of `refine` that led here.
+        verdicts: The GP's record of each prior.
     """
 
     target: str
@@ -68,6 +70,7 @@ class Discovery:
     operators: frozenset[str] = OPERATORS
     training: Training | None = None
     steps: tuple[dict[str, Any], ...] = ()
+    verdicts: tuple[Verdict, ...] = ()
 
     @property
     def equation(self) -> Equation:
@@ -142,6 +145,17 @@ class Discovery:
             }
             for place, one in enumerate(self.front)
         )
+
+    @property
+    def checked(self) -> list[Verdict]:
+        """The record of each prior, with the chosen equation's figure."""
+        pairs = zip(self.verdicts, self.front[self.chosen].checks, strict=True)
+        return [replace(verdict, equation=figure) for verdict, figure in pairs]
+
+    @cached_property
+    def prior_checks(self) -> pd.DataFrame:
+        """How each prior was checked, the figures of the GP and the equation, and the evidence against it."""
+        return as_table(self.checked)
 
     def _latents(self, table: Any) -> Array:
         return latents(self, table)[0]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from eqdisc.formulas.expression import Expression, name_constants, slots, variab
 from eqdisc.likelihoods.likelihood import Likelihood
 from eqdisc.symbolic.domain import is_safe_nearby, stretch
 from eqdisc.symbolic.refit import Objective, Quadratic
+
+if TYPE_CHECKING:
+    from eqdisc.discovery.laws import Laws
 
 T = TypeVar("T")
 
@@ -29,13 +32,20 @@ _IMPOSSIBLE = 750.0
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Encoded inputs, shape (rows, inputs), the target, and any weights, whose mean is about 1."""
+    """Encoded inputs, shape (rows, inputs), the target, and any weights, whose mean is about 1.
+
+    Attributes:
+        laws: The priors. Losses then include a penalty for breaking them.
+        offsets: Known parts that the equations leave out, shape (parameters, rows).
+    """
 
     names: tuple[str, ...]
     matrix: Array
     y: Array
     weights: Array | None = None
     parent: "Rows | None" = None
+    laws: "Laws | None" = None
+    offsets: Array | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -47,9 +57,8 @@ class Rows:
     def take(self, index: Array | slice) -> "Rows":
         """Return some of the rows."""
         matrix = self.matrix[index] if isinstance(index, slice) else self.matrix.T[:, index].copy().T
-        return Rows(
-            self.names, matrix, self.y[index], None if self.weights is None else self.weights[index], self
-        )
+        weights, offsets = (None if x is None else x[..., index] for x in (self.weights, self.offsets))
+        return Rows(self.names, matrix, self.y[index], weights, self, self.laws, offsets)
 
     @cached_property
     def _fitting(self) -> dict[Likelihood, Likelihood]:
@@ -112,13 +121,23 @@ class Rows:
             yield (part := slice(start, start + _CHUNK)), self.take(part)
 
     def latents(self, equation: Equation) -> Array:
-        return equation.evaluate(self.columns, len(self))
+        return self._whole(equation.evaluate(self.columns, len(self)))
+
+    def _whole(self, latents: Array) -> Array:
+        return latents if self.offsets is None else latents + self.offsets
 
     def loss(self, equation: Equation) -> float:
         """Return the weighted negative log-likelihood that fits minimise."""
-        return self._summed(
+        loss = self._summed(
             partial(Rows._own_loss, fitting=self._to_fit(equation.likelihood), equation=equation)
         )
+        with np.errstate(all="ignore"):
+            return loss + self.laws.rules.penalty(equation.trees, self._force).loss if self.laws else loss
+
+    @property
+    def _force(self) -> float:
+        """How much breaking a prior counts in a search: as much as a like misfit to these rows."""
+        return len(self) / self.laws.rows if self.laws else 0.0
 
     def _summed(self, function: Callable[["Rows"], T]) -> T:
         """Return the function's sum over the parts of the rows, of which there is one here."""
@@ -129,7 +148,7 @@ class Rows:
             return sum(chunk._loss(fitting, chunk.latents(equation)) for _, chunk in self.chunks())
 
     def loss_at(self, likelihood: Likelihood, latents: Array) -> float:
-        return self._loss(self._to_fit(likelihood), latents)
+        return self._loss(self._to_fit(likelihood), self._whole(latents))
 
     def mean_nll(self, equation: Equation) -> float:
         """Return the score that is reported: the weighted mean negative log-likelihood."""
@@ -138,6 +157,7 @@ class Rows:
 
     def working(self, likelihood: Likelihood, latents: Array) -> "Working":
         gradient, weights = self._score(self._to_fit(likelihood), latents)
+        latents = latents if self.offsets is None else latents - self.offsets
         return Working(
             latents, np.divide(gradient, weights, out=np.zeros_like(weights), where=weights > 0), weights
         )
@@ -169,7 +189,20 @@ class Rows:
             root._stretched[name] = stretch(root.columns[name])
         return is_safe_nearby(tree, {name: root._stretched[name] for name in names})
 
+    def admits(self, place: int, term: Expression) -> bool:
+        """Tell whether the priors allow one parameter this term."""
+        return self.laws is None or self.laws.terms[place].admits(term)
+
+    def offers(self, place: int, terms: Sequence[Expression]) -> Sequence[Expression]:
+        """Return what the priors make of some terms for one parameter."""
+        return terms if self.laws is None else self.laws.terms[place].offers(terms)
+
     def objective(self, likelihood: Likelihood, dispersion: float = 1.0) -> Objective:
+        """Return the `misfit`, plus any penalty for breaking the priors."""
+        misfit = self.misfit(likelihood, dispersion)
+        return self.laws.rules.penalised(misfit, self._force / dispersion) if self.laws else misfit
+
+    def misfit(self, likelihood: Likelihood, dispersion: float = 1.0) -> Objective:
         """Return the negative log-likelihood over `dispersion`, with its Fisher information."""
 
         def objective(trees: Sequence[Expression]) -> Quadratic:
@@ -186,7 +219,7 @@ class Rows:
         loss, gradient, curvature = 0.0, np.zeros(len(order)), np.zeros((len(order), len(order)))
         for _, chunk in self.chunks():
             values, slopes = zip(*(jacobian(tree, chunk.columns) for tree in latents), strict=True)
-            f = np.array(values)
+            f = chunk._whole(np.array(values))
             loss += chunk._loss(fitting, f)
             if not -_IMPOSSIBLE * len(self) < loss < math.inf:
                 return math.inf, gradient, curvature

@@ -10,6 +10,7 @@ from eqdisc.discovery.scores import Scores
 from eqdisc.discovery.training import Training
 from eqdisc.formulas import serialise
 from eqdisc.formulas.operators import choose_operators
+from eqdisc.priors.verdicts import Verdict
 
 if TYPE_CHECKING:
     from eqdisc.discovery.result import Discovery
@@ -21,6 +22,7 @@ def to_state(found: "Discovery", rows: bool) -> dict[str, Any]:
     return {
         **{name: getattr(found, name) for name in _PLAIN},
         "training": found.training and found.training.to_state(rows),
+        "verdicts": [one.to_json() for one in found.verdicts],
         "operators": sorted(found.operators),
         "scores": found.scores and found.scores.to_state(),
         "schema": found.schema.to_json(),
@@ -62,5 +64,6 @@ def fields_from(state: dict[str, Any]) -> dict[str, Any]:
         "units": str(state["units"]),
         "operators": choose_operators(state["operators"]),
         "training": state["training"] and Training.from_state(state["training"], schema),
+        "verdicts": tuple(map(Verdict.from_json, state.get("verdicts", ()))),
         "steps": tuple(map(dict, state["steps"])),
     }

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from eqdisc.data.names import listed
 from eqdisc.data.vertical import VerticalInput
 from eqdisc.discovery.text import constant_digits, formulas
+from eqdisc.priors.verdicts import in_words
 from eqdisc.progress import printable
 from eqdisc.symbolic.export.typeset import html_equation
 
@@ -67,6 +68,10 @@ def _equation(found: "Discovery") -> Iterator[str]:
         yield f"{len(found.constants)} constants; {_fitted_numbers(found)} fitted numbers with the weights'."
 
 
+def _priors(found: "Discovery") -> Iterator[str]:
+    return in_words(found.checked)
+
+
 def _doubts(found: "Discovery") -> Iterator[str]:
     if len(rivals := found.candidates.query(f"not chosen and weight >= {_RIVAL_WEIGHT}")):
         yield "The data does not rule out"
@@ -90,7 +95,9 @@ def _score(found: "Discovery") -> Iterator[str]:
 
 def summary(found: "Discovery") -> str:
     """Return the ranked components, the equation and its score."""
-    paragraphs = ("\n".join(part(found)) for part in (_components, _families, _equation, _doubts, _score))
+    paragraphs = (
+        "\n".join(part(found)) for part in (_components, _families, _equation, _priors, _doubts, _score)
+    )
     return printable("\n\n".join(filter(None, paragraphs)))
 
 
@@ -127,5 +134,6 @@ def to_dict(found: "Discovery") -> dict[str, Any]:
         "held_out": found.held_out and {**asdict(found.held_out), "kept": found.held_out.kept},
         "dispersion": found.dispersion,
         "candidates": records(found.candidates),
+        "priors": records(found.prior_checks),
         "notes": list(found.notes),
     }

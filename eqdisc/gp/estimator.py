@@ -29,7 +29,7 @@ from eqdisc.gp.stand_ins import StandIn
 from eqdisc.likelihoods import Likelihood, candidates, for_target
 from eqdisc.priors import Prior
 from eqdisc.priors.text import as_priors
-from eqdisc.priors.verdicts import as_table
+from eqdisc.priors.verdicts import Verdict, as_table
 
 if TYPE_CHECKING:
     import gpflow
@@ -173,10 +173,14 @@ class AdditiveGP(TableRegressor):
             )
         return likelihood.mean(values) if parameter is None else values[parameter]
 
+    @property
+    def verdicts_(self) -> tuple[Verdict, ...]:
+        posterior = self._posterior
+        return posterior.verdicts if isinstance(posterior, InformedPosterior) else ()
+
     def prior_checks(self) -> pd.DataFrame:
         """Return how each prior was checked, the figure, and the data's evidence against it."""
-        posterior = self._posterior
-        return as_table(posterior.verdicts if isinstance(posterior, InformedPosterior) else ())
+        return as_table(self.verdicts_).drop(columns="equation")
 
     def elbo(self, X: Any, y: Any) -> float:
         """Return Σ E_q[log p(y | f)] − KL on these rows."""

@@ -36,6 +36,10 @@ class Verdict:
             "without it. It is imposed all the same."
         )
 
+    @property
+    def learned_texts(self) -> list[str]:
+        return [f"{name} = {value:.6g} ± {error:.2g}" for name, (value, error) in self.learned.items()]
+
     def to_json(self) -> dict[str, Any]:
         return {**vars(self), "prior": self.prior.to_json()}
 
@@ -65,5 +69,5 @@ def in_words(verdicts: Sequence[Verdict]) -> Iterator[str]:
         figures = ", ".join(f"{name} {value:.2g}" for name, value in named.items() if value is not None)
         yield f"  {one.prior}"
         yield f"    {one.check}{': ' * bool(figures)}{figures}"
-        yield from (f"    learned {name} = {x:.6g} ± {error:.2g}" for name, (x, error) in one.learned.items())
+        yield from (f"    learned {text}" for text in one.learned_texts)
     yield from (one.warning for one in verdicts if one.contradicted)

@@ -19,9 +19,9 @@ from eqdisc.particles.checks import verdicts
 from eqdisc.particles.design import DISTANCE
 from eqdisc.particles.forecast import Forecast
 from eqdisc.particles.summary import equation_of_motion, extent, verdict
-from eqdisc.priors.verdicts import as_table
 from eqdisc.report import page
 from eqdisc.report.particles_plots import animate, plot_kernel, plot_radial_distribution, plot_trajectories
+from eqdisc.report.priors import priors_section
 from eqdisc.report.style import STYLE
 
 __all__ = ["animate", "plot_kernel", "plot_radial_distribution", "plot_trajectories", "write_report"]
@@ -42,10 +42,7 @@ def write_report(model: InteractionGP, path: str | os.PathLike[str]) -> None:
     blocks = [page.paragraph(extent(law) + "."), page.code(equation_of_motion(law))]
     for kernel in law.observed_kernels:
         blocks.append(page.section(law.kernel_name(kernel), *_kernel(model, kernel)))
-    if law.known:
-        checks = verdicts(law, model.formulas_.values())
-        warnings = (page.paragraph(each.warning) for each in checks if each.contradicted)
-        blocks.append(page.section("Priors", *warnings, _table(as_table(checks).drop(columns="learned"))))
+    blocks += priors_section(verdicts(law, model.formulas_.values()))
     blocks.append(page.section("Parameters and noise", *_parameters(model)))
     if model.held_out_:
         explanation = (

@@ -27,6 +27,7 @@ def _call(found: "Discovery") -> list[str]:
     settings = {
         "target": found.target,
         **found.model.get_params(),
+        "priors": [str(one) for one in found.model.priors],
         "engine": found.engines[0] if len(found.engines) == 1 else "auto",
         "validation": found.training.validation,
         "weights": found.training.weights,

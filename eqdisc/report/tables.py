@@ -13,6 +13,7 @@ from eqdisc.formulas.expression import Expression
 from eqdisc.report import page
 from eqdisc.report.calibration import plot_bias, plot_front, plot_pit, plot_reliability
 from eqdisc.report.components import latent_name, plot_component, plot_sobol
+from eqdisc.report.priors import priors_section
 from eqdisc.report.profiles import plot_weights
 from eqdisc.report.rerun import rerun
 
@@ -44,7 +45,13 @@ def write_report(
         scores: Scores on other data, from `found.score(table)`, to show beside those on held-out rows.
         command: The command line that made the result, to show in place of a Python call.
     """
-    blocks = [*_opening(found), *_weights(found), *_components(found), _constants(found)]
+    blocks = [
+        *_opening(found),
+        *priors_section(found.checked),
+        *_weights(found),
+        *_components(found),
+        _constants(found),
+    ]
     if len(found.front) > 1:
         blocks.append(_rivals(found))
     blocks += [_scores(one) for one in (found.scores, scores) if one]

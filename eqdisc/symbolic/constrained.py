@@ -22,7 +22,7 @@ _LEAST_GAIN = 1e-3
 # Relative to the function's scale: what is rounding in an equality, and in a constant's effect on one.
 _EXACT, _NO_EFFECT = 1e-10, 1e-7
 # Rules are met by coefficients where they can be, since those have linear effects.
-_STIFFNESS = 1e3
+_STIFFNESS, _SOFTEST = 1e3, 1e-10
 
 Trees = tuple[Expression, ...]
 
@@ -114,7 +114,7 @@ class _Surface:
         Args:
             damping: If given, the first step also goes downhill, with this damping.
         """
-        units, stiff = self.units, 1e-10 + _STIFFNESS**2 * ~self._moving
+        units, stiff = self.units, _SOFTEST + _STIFFNESS**2 * ~self._moving
         curvature = here.curvature * np.outer(units, units) / self._strength
         for turn in range(_PROJECTIONS):
             if (line := _equalities(trees, self._rules, units)) is None:
@@ -129,7 +129,10 @@ class _Surface:
                 if max(failing, default=0) <= inequalities.TOLERANCE and np.abs(step).max(initial=0) < _EXACT:
                     break
                 metric, pull = curvature + np.diag(stiff + _STIFFNESS * ~coefficients(trees)), 0 * step
-            root = np.linalg.solve(np.linalg.cholesky(free.T @ metric @ free), free.T)
+            if not np.isfinite(metric).all():
+                return None
+            spectrum, directions = np.linalg.eigh(free.T @ metric @ free)
+            root = (free @ directions / np.sqrt(np.maximum(spectrum, _SOFTEST))).T
             step = step - (step @ metric + pull) @ root.T @ root
             if (move := cut_move(self._cuts, model_of, root * units, step * units)) is None:
                 return None

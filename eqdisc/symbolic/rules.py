@@ -19,7 +19,7 @@ Pick = Callable[[Sequence[Expression], Subject], Expression]
 _SITES = 192
 # A short formula seldom solves a nonlinear equation. It is held to this share of the size of the equation's
 # terms, as if at so many independent points.
-_LOOSEST_RESIDUAL, _RESIDUAL_POINTS = 0.02, 20
+_LOOSEST_RESIDUAL, _RESIDUAL_POINTS = 0.1, 4
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,6 +20,8 @@ from eqdisc.priors.pointwise import GIVEN
 # Relative to the latent's scale: how closely an equality is imposed. A symmetry that mixes inputs is only
 # nearly in the basis, and averaging over its group then makes it exact.
 _EXACT, _MIXED = 3e-8, 1e-3
+# In nats, for an error of that size.
+_ERROR_PRICE = 4.0
 # The sd of a residual, as a share of the size of its terms, unless the user gives one.
 RESIDUAL_SD = 1e-3
 # The sd of one step of a residual's constant, as a multiple of its size.
@@ -186,6 +188,7 @@ class Problem:
             np.repeat(np.arange(len(sizes)), sizes),
             np.append(variances, 1.0),
             np.array([bool(term.bases) for term in trial.terms] + [False]),
+            0.0 if any(map(mixes, self.demands.group)) else _ERROR_PRICE,
         )
 
     def _data(self, trial: InformedLatent) -> Squares:

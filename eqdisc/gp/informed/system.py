@@ -68,6 +68,7 @@ class System:
     Attributes:
         owners: The block of each weight.
         tuned: Which blocks' variances are learned.
+        price: In nats, what the error left in the exact rows costs, so that the closer of two kernels wins.
     """
 
     exact: Array
@@ -75,6 +76,7 @@ class System:
     owners: Array
     variances: Array
     tuned: Array
+    price: float = 0.0
 
     @cached_property
     def surface(self) -> tuple[Array, Array, float]:
@@ -120,8 +122,7 @@ class System:
         new = ((squares + _ANCHOR * self.variances) / (determined + _ANCHOR)).clip(*_VARIANCES)
         moved = replace(self, groups=tuple(groups), variances=np.where(self.tuned, new, self.variances))
         vars(moved)["surface"] = self.surface
-        # Of two kernels that fit alike, the one that keeps the equalities more closely is better.
-        return float(evidence) - 4 * float(np.linalg.norm(np.append(mean, -1) @ self.exact)), moved
+        return float(evidence) - self.price * float(np.linalg.norm(np.append(mean, -1) @ self.exact)), moved
 
     def optimised(self, steps: int) -> tuple[float, "System"]:
         """Return the best evidence that some updates reach, and the system there."""

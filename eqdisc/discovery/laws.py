@@ -1,0 +1,124 @@
+"""The priors as they bind a whole equation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from eqdisc.arrays import Array
+from eqdisc.discovery.equation import Equation
+from eqdisc.discovery.lawful import Terms
+from eqdisc.formulas.expression import Constant, Expression, Number, map_leaves
+from eqdisc.gp.informed.plan import Plan
+from eqdisc.gp.informed.posterior import InformedPosterior
+from eqdisc.gp.informed.setting import TableSetting
+from eqdisc.gp.informed.verdicts import probes
+from eqdisc.likelihoods import Likelihood
+from eqdisc.priors import Required
+from eqdisc.priors.conditions import Condition, Relation, Subject
+from eqdisc.priors.verdicts import Verdict
+from eqdisc.symbolic.rules import Rules
+
+# Relative to the latent's scale. A required part that varies by less is not there.
+_PRESENT = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Laws:
+    """A plan, with what the GP has learned of its unknown numbers.
+
+    Attributes:
+        known: Each latent's known part, at the GP's constants.
+        information: For each latent, the Fisher information of a mean row.
+        implied: Whether equations leave the known parts out, as they do while the rest is searched for.
+    """
+
+    plan: Plan
+    verdicts: tuple[Verdict, ...]
+    known: tuple[Expression, ...]
+    information: Array
+    rows: int
+    implied: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        posterior: InformedPosterior,
+        setting: TableSetting,
+        columns: dict[str, Array],
+        information: Array,
+        rows: int,
+    ) -> "Laws":
+        """Return the laws of a fitted GP for a table, whose range may be wider than the GP's own was."""
+        known = tuple(latent.relinearised().structure.known for latent in posterior.latents)
+        return cls(
+            Plan.of(posterior.plan.priors, setting, columns), posterior.verdicts, known, information, rows
+        )
+
+    def __str__(self) -> str:
+        return " and ".join(map(str, self.plan.priors))
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.plan.setting.likelihood
+
+    @cached_property
+    def terms(self) -> list[Terms]:
+        """What each latent's structure means for its terms."""
+        return [Terms(demands, self.plan.setting.box) for demands in self.plan.demands]
+
+    @cached_property
+    def fixed_known(self) -> tuple[Expression, ...]:
+        return tuple(
+            map_leaves(t, lambda x: Number(x.value) if isinstance(x, Constant) else x) for t in self.known
+        )
+
+    @cached_property
+    def probes(self) -> list[list[Condition]]:
+        """For each prior, the conditions by which it is checked."""
+        found = []
+        for prior, verdict in zip(self.plan.priors, self.verdicts, strict=True):
+            own = probes(self.plan, prior, verdict.learned)
+            noise = verdict.learned.get("sd", (None,))[0]
+            found.append(
+                [
+                    replace(one, sd=one.sd or noise) if one.relation is Relation.MEASURED else one
+                    for one in own
+                ]
+            )
+        return found
+
+    @cached_property
+    def rules(self) -> Rules:
+        return self._rules([one for own in self.probes for one in own if not isinstance(one.prior, Required)])
+
+    def _rules(self, conditions: Sequence[Condition]) -> Rules:
+        strength = self.rows * self.information * np.square(self.plan.setting.scales)
+        known = self.fixed_known if self.implied else ()
+        return Rules(conditions, strength.tolist(), partial(_subject, self.likelihood, known))
+
+    def missing(self, trees: Sequence[Expression]) -> list[Condition]:
+        """Return the checks of the required parts that these formulas lack."""
+        required = [one for own in self.probes for one in own if isinstance(one.prior, Required)]
+        sizes = self._rules(required).breaches(trees)
+        return [one for one, size in zip(required, sizes, strict=True) if size < _PRESENT]
+
+    def figures(self, trees: Sequence[Expression]) -> tuple[float | None, ...]:
+        """Return each prior's figure, as `Verdict` has it."""
+        return tuple(max(self._rules(own).breaches(trees), default=None) for own in self.probes)
+
+
+def _subject(
+    likelihood: Likelihood, known: Sequence[Expression], trees: Sequence[Expression], subject: Subject
+) -> Expression:
+    equation = Equation(
+        likelihood, tuple(a + b for a, b in zip(known, trees, strict=True)) if known else tuple(trees)
+    )
+    if subject.kind == "latent":
+        return equation.latents[subject.place]
+    return (
+        equation.mean
+        if subject.kind == "mean"
+        else equation.values[likelihood.parameters[subject.place].name]
+    )
