@@ -5,8 +5,11 @@ import pickle
 import signal
 import subprocess
 import sys
+import time
 from functools import partial
 
+import dask.dataframe as dd
+import distributed
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,11 +18,9 @@ import xarray
 import eqdisc
 from eqdisc import cluster
 from eqdisc.cli import main
+from eqdisc.dask_parts import DaskParts
 from eqdisc.particles import InteractionGP, blocks, distances
 from tests.particles.made import bump, pair_rate, snapshots
-
-distributed = pytest.importorskip("distributed")
-dd = pytest.importorskip("dask.dataframe")
 
 pytestmark = pytest.mark.usefixtures("small_samples")
 ROWS = 12_000
@@ -143,7 +144,7 @@ def test_sums_over_frames_on_the_workers_give_the_local_kernel(client, monkeypat
 
 
 def test_what_a_pass_sends_does_not_grow_with_the_rows(table, monkeypatch):
-    sent, plain = [], cluster.DaskParts.sum
+    sent, plain = [], DaskParts.sum
 
     def measured(self, function, *others):
         total = plain(self, function, *others)
@@ -154,9 +155,17 @@ def test_what_a_pass_sends_does_not_grow_with_the_rows(table, monkeypatch):
         eqdisc.AdditiveGP("bernoulli-gamma").fit(table, "y"),
         pd.concat([table] * 20, ignore_index=True),
     )
-    monkeypatch.setattr(cluster.DaskParts, "sum", measured)
+    monkeypatch.setattr(DaskParts, "sum", measured)
     last = [model.refit(dd.from_pandas(rows, 2), "y") and sent[-1] for rows in (table, many)]
     assert last[1] == pytest.approx(last[0], rel=0.01) and last[1] < len(many)
+
+
+def test_parts_stay_on_their_worker_though_the_other_is_idle(client):
+    with cluster.connected(client):
+        parts = cluster.spread(range(8), light=True).map(lambda k: time.sleep(0.1) or np.full(10, k)).kept()
+    homes = list(parts.map(lambda part: os.getpid()))
+    slow = parts.map(lambda part: time.sleep(0.8 * (homes[part[0]] == homes[0])) or os.getpid())
+    assert len(set(homes)) == 2 and list(slow) == homes
 
 
 def test_an_error_on_a_worker_arrives_as_eqdiscs_own(client, table):

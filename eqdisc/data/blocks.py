@@ -36,7 +36,11 @@ def open_blocks(source: Any, needs: list[str]) -> Parts[pd.DataFrame] | None:
             cut, places = zip(
                 *(one for tile in tiles for one in _blocks(tile, whole, dims, rows)), strict=True
             )
-            parts = cluster.from_delayed(cut) if cluster.is_lazy(source) else cluster.spread(cut)
+            parts = (
+                cluster.from_delayed(cut)
+                if cluster.is_lazy(source)
+                else cluster.spread(cut, light=bool(paths))
+            )
             return parts.map(
                 partial(_flattened, {dim: whole.sizes[dim] for dim in dims}), parts.beside(places)
             )

@@ -39,7 +39,8 @@ class TableRegressor(RegressorMixin, BaseEstimator):
 
     def _training_table(self, X: Any, y: Any, sample_weight: Any, seed: int) -> Table:
         """Return the rows in any number. `y` and `sample_weight` hold values, or name columns of X."""
-        if cluster.is_lazy(X) and (cluster.is_lazy(y) or hasattr(y, "dims")):
+        gridded = hasattr(X, "data_vars") and len(getattr(y, "dims", ())) > 1
+        if gridded or (hasattr(X, "assign") and cluster.is_lazy(X) and cluster.is_lazy(y)):
             X, y, sample_weight = _as_columns(X, y, sample_weight)
         if not isinstance(y, str):
             frame, y, weights, target = self._training_rows(X, y, sample_weight)

@@ -14,6 +14,7 @@ from eqdisc.arrays import Array
 from eqdisc.data import sizes
 from eqdisc.data.keys import row_keys, uniform
 from eqdisc.data.landmarks import landmarks
+from eqdisc.data.schema import check_width
 from eqdisc.data.sources import open_table
 from eqdisc.data.target import Labelled, Losses, Roles, joined, split_target
 from eqdisc.errors import InputError
@@ -188,6 +189,7 @@ def _keyed(roles: Roles, seed: int, frame: pd.DataFrame) -> tuple[Labelled, Loss
         if ", in row " in str(error):
             error.args = (f"{error} (The count and the row are those of one part of the table.)",)
         raise
+    check_width(data.inputs)
     return replace(data, keys=row_keys(data, seed)), losses
 
 

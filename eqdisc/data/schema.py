@@ -107,10 +107,7 @@ class Schema:
     def learn(cls, table: Any) -> "Schema":
         """Decide how each column is encoded, and set aside those that cannot help."""
         frame = read_table(table)
-        if frame.shape[1] > MAX_COLUMNS:
-            raise InputError(
-                f"The table has {frame.shape[1]:,} columns; the limit is {MAX_COLUMNS:,}. Name the inputs."
-            )
+        check_width(frame)
         if not len(frame):
             raise InputError("The table has no rows. Check the filter or the file that it came from.")
         frame, units = _without_attrs(frame)
@@ -222,6 +219,11 @@ class Schema:
         if not needed <= {column.name for column in columns + levels}:
             raise ValueError("A derived input needs a column that the schema lacks.")
         return cls(columns, tuple(map(str, state["notes"])), tuple(map(str, state["sources"])), levels)
+
+
+def check_width(inputs: pd.DataFrame) -> None:
+    if (count := inputs.shape[1]) > MAX_COLUMNS:
+        raise InputError(f"The table has {count:,} columns; the limit is {MAX_COLUMNS:,}. Name the inputs.")
 
 
 def _column_from_json(saved: dict[str, Any]) -> Column:

@@ -97,7 +97,7 @@ def _parquet(paths: list[Path]) -> Parts[pd.DataFrame] | None:
     if not pieces or not sizes.is_large(sum(piece.rows for piece in pieces), len(pieces[0].columns)):
         return None
     if cluster.is_connected():
-        return cluster.spread(pieces).map(_RowGroups.frame)
+        return cluster.spread(pieces, light=True).map(_RowGroups.frame)
     return LocalParts(lambda: chain.from_iterable(piece.frames() for piece in pieces))
 
 

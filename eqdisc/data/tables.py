@@ -83,6 +83,8 @@ def named_like(columns: pd.Index, frame: pd.DataFrame, first: Path, path: Path) 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
     """Turn a reader's failure into an error that names the file."""
+    if not path.exists():
+        raise InputError(f"There is no file {path}. On a cluster, every worker needs it at that path.")
     if not path.is_file() and not path.is_dir():
         raise InputError(f"{path} is a pipe or a device, which cannot be read twice. Save it as a file.")
     try:

@@ -8,7 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from eqdisc.arrays import Array
 from eqdisc.data.profiles import Request
-from eqdisc.data.regressor import TableRegressor
+from eqdisc.data.regressor import TableRegressor, unused
 from eqdisc.discovery.pipeline import discover
 from eqdisc.discovery.result import Discovery
 from eqdisc.priors import Prior
@@ -51,7 +51,7 @@ class EquationRegressor(TableRegressor):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Find the equation on all the rows. None are held out, since scikit-learn does the validating."""
         frame, y, weights, target = self._training_rows(X, y, sample_weight)
-        target, weight = (_unused(name, frame.columns) for name in (target, "sample weight"))
+        target, weight = (unused(name, frame.columns) for name in (target, "sample weight"))
         extra = {target: y} if np.ptp(weights) == 0 else {target: y, weight: weights}
         self.result_ = discover(
             frame.assign(**extra),
@@ -67,7 +67,3 @@ class EquationRegressor(TableRegressor):
         """Return E[y] by the equation."""
         check_is_fitted(self, "result_")
         return self.result_.predict(self._new_rows(X))
-
-
-def _unused(name: str, taken: Iterable[str]) -> str:
-    return _unused(f"{name}_", taken) if name in taken else name
