@@ -1,6 +1,8 @@
 """The `eqdisc` command: arguments in, text out."""
 
 import argparse
+import atexit
+import gc
 import os
 import shlex
 import signal
@@ -19,6 +21,8 @@ _COMMANDS = ["discover", "particles", "predict", "score", "export", "explore", "
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
+    if argv is None:
+        _spare_the_collector()
     words = sys.argv[1:] if argv is None else list(argv)
     arguments = _parser().parse_args(words, argparse.Namespace(command_line=shlex.join(["eqdisc", *words])))
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -40,6 +44,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         signal.signal(signal.SIGTERM, previous)
     return 0
+
+
+def _spare_the_collector() -> None:
+    """Imports make half a million objects that never die. Going over them took a seventh of a short run."""
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
 
 
 class _Version(argparse.Action):

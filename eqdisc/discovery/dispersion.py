@@ -7,9 +7,12 @@ both count the rows at this discount.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from eqdisc.arrays import Array
 from eqdisc.discovery.equation import Equation
 from eqdisc.discovery.rows import Rows
 
@@ -26,6 +29,8 @@ _ROWS_PER_NEIGHBOUR = 25
 _SIGNIFICANT = 3.5
 # In standard deviations. One outlier must not decide the matter.
 _CLIP = 4.0
+# Rival equations mostly share their inputs, and with them each row's neighbours.
+_neighbourhoods: WeakKeyDictionary[Rows, dict[Any, tuple[Array, Array]]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -49,13 +54,9 @@ def dispersion(equation: Equation, rows: Rows, inputs: Sequence[str] | None = No
     Args:
         inputs: Those in which rows are near. By default, the equation's.
     """
-    # Imported here, because predicting from a saved result should not wait for it.
-    from scipy.spatial import KDTree
-
     inputs = equation.inputs if inputs is None else inputs
     total, rows = len(rows), rows.thinned(_ROWS)
     gradient, information = equation.likelihood.score(rows.y, rows.latents(equation))
-    points = np.array([rows.columns[name] for name in inputs]).T
     found = []
     for parameter, g, h in zip(equation.likelihood.parameters, gradient, information, strict=True):
         used = h > 0
@@ -65,11 +66,10 @@ def dispersion(equation: Equation, rows: Rows, inputs: Sequence[str] | None = No
         errors = g[used] / np.sqrt(h[used])
         errors = np.clip(errors / errors.std(), -_CLIP, _CLIP)
         errors -= errors.mean()
-        # Ranks make distances blind to units and skew. Jitter chooses among ties at random.
-        ranks = np.column_stack([np.searchsorted(np.sort(column), column) for column in points[used].T])
-        ranks = ranks + np.random.default_rng(0).uniform(0, 0.5, ranks.shape)
-        centres = np.arange(0, len(errors), -(-len(errors) // _CENTRES))
-        nearest = KDTree(ranks).query(ranks[centres], neighbours + 1, eps=1.0)[1][:, 1:]
+        known, key = _neighbourhoods.setdefault(rows, {}), (frozenset(inputs), used.tobytes())
+        if key not in known:
+            known[key] = _nearest([rows.columns[name][used] for name in inputs], neighbours)
+        centres, nearest = known[key]
         products = errors[centres, None] * errors[nearest] / (errors.var() + 1e-300)
         sums = products.sum(axis=1)
         clear = sums.mean() > _SIGNIFICANT * np.sqrt(2 * np.mean(sums**2) / len(centres))
@@ -80,3 +80,15 @@ def dispersion(equation: Equation, rows: Rows, inputs: Sequence[str] | None = No
     # mostly noise, the gains run out by themselves. So the price follows the odds of the two.
     price = min(together * systematic / (1 - systematic), total / _FEWEST_INDEPENDENT)
     return Dispersion(together, systematic, max(price, 1.0))
+
+
+def _nearest(columns: Sequence[Array], count: int) -> tuple[Array, Array]:
+    """Return some of the rows, and for each the nearest others."""
+    # Imported here, because predicting from a saved result should not wait for it.
+    from scipy.spatial import KDTree
+
+    # Ranks make distances blind to units and skew. Jitter chooses among ties at random.
+    ranks = np.column_stack([np.searchsorted(np.sort(column), column) for column in columns])
+    ranks = ranks + np.random.default_rng(0).uniform(0, 0.5, ranks.shape)
+    centres = np.arange(0, len(ranks), -(-len(ranks) // _CENTRES))
+    return centres, KDTree(ranks).query(ranks[centres], count + 1, eps=1.0)[1][:, 1:]

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 MEMBERS = 64
 # Draws of the latents that stand for their uncertainty in a cdf.
 _DRAWS = 16
+_ALL = slice(None)
 
 
 @dataclass(frozen=True)
@@ -47,10 +48,10 @@ class Forecast:
         log_prob = model.log_prob(data.table, data.y)
         return cls(model.likelihood_, mean.T, np.sqrt(variance.T), model.predict(data.table), log_prob)
 
-    def cdf(self, y: Array) -> Array:
-        """Return P(Y ≤ y) in each row."""
-        draws = self._draws(_DRAWS, slice(None)) if self.sd is not None else [self.latents]
-        return np.mean([self.likelihood.cdf(y, self.likelihood.values(f)) for f in draws], axis=0)
+    def cdf(self, y: Array, rows: Array | slice = _ALL) -> Array:
+        """Return P(Y ≤ y) in these rows."""
+        draws = self._draws(1 if self.sd is None else _DRAWS, rows)
+        return np.mean([self.likelihood.cdf(y[rows], self.likelihood.values(f)) for f in draws], axis=0)
 
     def cdf_around(self, y: Array) -> tuple[Array, Array]:
         """Return the cdf just below and just above each observation, or around the interval it stands for."""
@@ -60,6 +61,12 @@ class Forecast:
             (first, last), half = recording.ends(density, y), recording.step / 2
             low = np.where(exact, low, np.where(first, density.bounds[0], y - half))
             high = np.where(exact, high, np.where(last, np.nextafter(density.bounds[1], 0), y + half))
+        elif not self.likelihood.density.discrete:
+            # The two differ only at a point mass.
+            upto, jumps = self.cdf(y), np.flatnonzero(np.isin(y, self.likelihood.factors[-1].skips))
+            below = upto.copy()
+            below[jumps] = self.cdf(low, jumps)
+            return below, upto
         return self.cdf(low), self.cdf(high)
 
     def members(self, rows: slice) -> Array:
@@ -73,7 +80,7 @@ class Forecast:
         noise = 0 if self.sd is None else self.sd * rng.standard_normal(self.sd.shape)
         return self.likelihood.sample(self.likelihood.values(self.latents + noise), rng)
 
-    def _draws(self, count: int, rows: slice) -> list[Array]:
+    def _draws(self, count: int, rows: Array | slice) -> list[Array]:
         """Latents on a lattice, so that few of them cover each latent evenly and no two move together."""
         if self.sd is None:
             return [self.latents[:, rows]] * count
