@@ -20,9 +20,6 @@ U = TypeVar("U")
 
 # Workers add sums this many at a time, so that the caller gets one, however many parts there are.
 _FAN_IN = 8
-# An idle worker steals waiting tasks, and their rows with them, in every pass. Dask exempts the names in its
-# setting `default-task-durations`, such as this one. A strict tie to a worker would outlive that worker.
-_STAYS = "split-stage"
 
 
 def _same(value: T) -> T:
@@ -83,10 +80,12 @@ class DaskParts(Parts[T]):
 
     def _tasks(self) -> list[Any]:
         # As a task of its own, the recipe and its arrays travel once to each worker, not once to each part.
-        run = partial(_task, _STAYS if self.held else "eqdisc_read", _quietly, _constant(self.recipe))
+        run = partial(_task, "eqdisc_pass" if self.held else "eqdisc_read", _quietly, _constant(self.recipe))
         homes, tasks = self._homes(), []
         for sources in zip(*self.sources, strict=True):
             home = homes.get(sources[0].key)
+            # Dask would also consider the worker that has the recipe, and send the rows there. The tie is
+            # loose, or it would outlive a worker that dies.
             with dask.annotate(**{"workers": home, "allow_other_workers": True} if home else {}):
                 tasks.append(run(*sources))
         return tasks

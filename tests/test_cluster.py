@@ -160,14 +160,6 @@ def test_what_a_pass_sends_does_not_grow_with_the_rows(table, monkeypatch):
     assert last[1] == pytest.approx(last[0], rel=0.01) and last[1] < len(many)
 
 
-def test_parts_stay_on_their_worker_though_the_other_is_idle(client):
-    with cluster.connected(client):
-        parts = cluster.spread(range(8), light=True).map(lambda k: time.sleep(0.1) or np.full(10, k)).kept()
-    homes = list(parts.map(lambda part: os.getpid()))
-    slow = parts.map(lambda part: time.sleep(0.8 * (homes[part[0]] == homes[0])) or os.getpid())
-    assert len(set(homes)) == 2 and list(slow) == homes
-
-
 def test_an_error_on_a_worker_arrives_as_eqdiscs_own(client, table):
     spoiled = table.assign(y=table["y"].astype(str).mask(table.index == 9000, "4 mm"))
     with pytest.raises(eqdisc.errors.InputError, match="should hold numbers"):
@@ -186,3 +178,15 @@ def test_a_large_table_needs_no_dask(table, tmp_path):
         "sizes.SAMPLE_ROWS = 100; assert sampled(sys.argv[1], 'y').large; assert 'dask' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program, tmp_path / "t.parquet"], check=True)
+
+
+def test_passes_go_to_the_parts_and_outlast_a_worker_that_dies_in_one(client):
+    client.wait_for_workers(2)
+    with cluster.connected(client):
+        parts = (
+            cluster.spread(range(10), light=True).map(lambda k: time.sleep(0.05) or (k, os.getpid())).kept()
+        )
+    for _ in range(3):
+        assert not parts.sum(lambda part: time.sleep(0.02) or int(part[1] != os.getpid()))
+    doomed = next(iter(parts))[1]
+    assert parts.sum(lambda part: os._exit(1) if os.getpid() == doomed else part[0]) == 45

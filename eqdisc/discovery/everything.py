@@ -57,7 +57,8 @@ def all_rows(table: Table, sample: Rows, schema: Schema, names: Sequence[str]) -
 def reconsidered(chosen: Fitted, everything: Rows, dispersion: Dispersion) -> Fitted:
     """Choose the round constants again if they were chosen on a sample, since all the rows may refute one."""
     loose = tuple(unsnap(tree, keep_ones=True) for tree in chosen.trees)
-    if not isinstance(everything, AllRows) or chosen.allowed is not None or loose == chosen.trees:
+    # Priors fix numbers too, and a grown equation has no round ones.
+    if not isinstance(everything, AllRows) or everything.laws or chosen.allowed or loose == chosen.trees:
         return chosen
     again = chosen.refitted(loose, everything, math.inf).polished(dispersion)
     return again if again.sound else chosen
