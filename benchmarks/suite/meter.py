@@ -6,6 +6,7 @@ A child inherits its parent's peak memory, so this file is also the small progra
 import json
 import os
 import resource
+import signal
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -40,7 +41,9 @@ def _meter(limit: int, command: list[str]) -> list:
     used = resource.getrusage(resource.RUSAGE_CHILDREN)
     seconds, failure = used.ru_utime + used.ru_stime, ""
     if done.returncode:
-        failure = "not finished" if seconds > 0.98 * limit else f"failed: {done.stderr.strip()[-200:]}"
+        # The system counts time for the limit more coarsely than for its report.
+        stopped = done.returncode == -signal.SIGKILL and seconds > 0.8 * limit
+        failure = "not finished" if stopped else f"failed: {done.stderr.strip()[-200:]}"
     return [seconds, used.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10), done.stdout, failure]
 
 
