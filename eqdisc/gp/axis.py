@@ -113,6 +113,10 @@ class Axis:
             )
         return self._bases[lengthscale]
 
+    def forget(self) -> None:
+        """Drop the bases that no term holds. They point back here, so only a rare full collection would."""
+        self._bases.clear()
+
     def kernel(self, u: Array, lengthscale: float) -> tuple[Array, Array]:
         """Return k̃(u, nodes) and k̃(u, u), where k̃ = k − m mᵀ / M is the base kernel given a zero mean."""
         weights = self.marginal.weights

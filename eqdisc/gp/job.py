@@ -118,6 +118,8 @@ class Job:
             for parameter, latent in zip(posterior.likelihood.parameters, posterior.latents, strict=True)
             for part, share in decompose(latent, latent.located(points), len(rows), self.rng)
         ]
+        for axis in rows.axes:
+            axis.forget()
         return sorted(components, key=lambda component: -component.index)
 
 
