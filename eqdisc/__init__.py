@@ -9,6 +9,8 @@ _HOMES = {
     "Discovery": "eqdisc.discovery",
     "EqdiscError": "eqdisc.errors",
     "EquationRegressor": "eqdisc.discovery.estimator",
+    "Field": "eqdisc.discovery.field",
+    "discover_field": "eqdisc.discovery.field_pipeline",
     "discover": "eqdisc.discovery.pipeline",
     "explore": "eqdisc.report.explorer",
     "fit_formula": "eqdisc.discovery.formula",

@@ -16,7 +16,7 @@ from eqdisc.errors import EqdiscError
 
 # Each has a module here with `add_arguments(parser)` and `run(arguments)`, and a docstring for the help.
 # They import the library inside `run`, so that the help is instant.
-_COMMANDS = ["discover", "particles", "predict", "score", "export", "explore", "setup-pysr"]
+_COMMANDS = ["discover", "field", "particles", "predict", "score", "export", "explore", "setup-pysr"]
 
 
 def main(argv: Sequence[str] | None = None) -> int:

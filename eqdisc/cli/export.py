@@ -3,13 +3,13 @@
 import argparse
 from pathlib import Path
 
-from eqdisc.cli.output import check_writable, write_stdout
+from eqdisc.cli.output import add_loading_arguments, check_writable, load_result, write_stdout
 from eqdisc.errors import InputError
 from eqdisc.symbolic.export import LANGUAGES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("result", metavar="RESULT", help="a result.eqdisc, or its folder")
+    add_loading_arguments(parser)
     parser.add_argument("--to", required=True, type=str.lower, choices=LANGUAGES, help="the language")
     parser.add_argument("--out", type=Path, metavar="FILE", help="where to write it (default: stdout)")
     parser.add_argument("--force", action="store_true", help="replace a file that is already there")
@@ -20,9 +20,8 @@ def run(arguments: argparse.Namespace) -> None:
         check_writable(arguments.out, arguments.force)
 
     from eqdisc import storage
-    from eqdisc.loading import load
 
-    result = load(arguments.result)
+    result = load_result(arguments)
     if not hasattr(result, "export"):
         raise InputError(
             f"{arguments.result} holds no equation to export. Give a result of `eqdisc discover`."

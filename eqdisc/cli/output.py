@@ -58,13 +58,34 @@ def check_writable(path: Path, force: bool) -> None:
         raise InputError(f"Cannot write {path}: {nearest} is not a writable folder. Choose another --out.")
 
 
-def load_equation(path: str) -> "Discovery":
-    """Open a result of `eqdisc discover`."""
-    from eqdisc.discovery import Discovery
+def add_loading_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add RESULT and --target to a command that uses a saved result."""
+    parser.add_argument("result", metavar="RESULT", help="a result.eqdisc, or its folder")
+    parser.add_argument("--target", metavar="NAME", help="which component, if the result is a vector field")
+
+
+def load_result(arguments: argparse.Namespace) -> Any:
+    """Open a result, or the chosen component of a vector field."""
+    from eqdisc.data import find_column
     from eqdisc.loading import load
 
-    if not isinstance(found := load(path), Discovery):
-        raise InputError(f"{path} is not an equation for a table. Give a result of `eqdisc discover`.")
+    components = getattr(found := load(arguments.result), "components", None)
+    if (components is None) != (arguments.target is None):
+        advice = (
+            f"Choose one of {', '.join(components)} with --target" if components else "Leave --target out"
+        )
+        raise InputError(f"{arguments.result} is {'a' if components else 'no'} vector field. {advice}.")
+    return components[find_column(components, arguments.target)] if components else found
+
+
+def load_equation(arguments: argparse.Namespace) -> "Discovery":
+    """Open a result of `eqdisc discover` or `eqdisc field`."""
+    from eqdisc.discovery import Discovery
+
+    if not isinstance(found := load_result(arguments), Discovery):
+        raise InputError(
+            f"{arguments.result} is not an equation for a table. Give a result of `eqdisc discover`."
+        )
     return found
 
 

@@ -3,12 +3,12 @@
 import argparse
 from pathlib import Path
 
-from eqdisc.cli.output import check_writable, load_equation, write_stdout
+from eqdisc.cli.output import add_loading_arguments, check_writable, load_equation, write_stdout
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("result", metavar="RESULT", help="a result.eqdisc, or its folder")
+    add_loading_arguments(parser)
     add("files", nargs="+", metavar="FILE", help="the rows to predict; only the equation's inputs are needed")
     add(
         "--quantile",
@@ -30,7 +30,7 @@ def run(arguments: argparse.Namespace) -> None:
     from eqdisc import storage
     from eqdisc.data.writing import to_csv, write_table
 
-    found = load_equation(arguments.result)
+    found = load_equation(arguments)
     predictions = found.predictions(arguments.files, arguments.quantile, arguments.keep)
     if arguments.out:
         with storage.replacing(arguments.out) as scratch:

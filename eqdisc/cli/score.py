@@ -2,17 +2,17 @@
 
 import argparse
 
-from eqdisc.cli.output import load_equation, say, say_json
+from eqdisc.cli.output import add_loading_arguments, load_equation, say, say_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("result", metavar="RESULT", help="a result.eqdisc, or its folder")
+    add_loading_arguments(parser)
     parser.add_argument("files", nargs="+", metavar="FILE", help="the rows to score on")
     parser.add_argument("--json", action="store_true", help="print the scores as JSON")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    scores = load_equation(arguments.result).score(arguments.files)
+    scores = load_equation(arguments).score(arguments.files)
     if arguments.json:
         say_json({"rows": scores.rows, **scores.figures})
     else:

@@ -59,7 +59,9 @@ def distil_under_priors(
         offsets = np.array([evaluate(one, rows.columns) for one in laws.known])
         rest = replace(rows, parent=rows, offsets=offsets, laws=replace(laws, implied=True))
     found = distil(model, rest, rest.working(laws.likelihood, working.latents), search, settings)
-    target = posterior_target(model, laws) if len(rows) < _FEW_ROWS else None
+    target = (
+        posterior_target(model.fitted_.posterior.latents[centre], laws) if len(rows) < _FEW_ROWS else None
+    )
     binder = _Binder(rows, found, target, settings.max_constants)
     with progress.step("Holding the equations to the priors"):
         for one in found.front:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import combinations_with_replacement
-from typing import Any
 
 import numpy as np
 
@@ -21,6 +20,7 @@ from eqdisc.formulas.expression import (
     operands,
     variables,
 )
+from eqdisc.gp.informed.latent import InformedLatent
 from eqdisc.gp.informed.plan import mixes
 from eqdisc.priors.conditions import Relation
 from eqdisc.symbolic.engine import SearchTarget
@@ -30,16 +30,18 @@ _SYMMETRIC_TERMS = 5
 _DEGREES = (1, 2, 3, 4, 6, 8, 11, 14)
 
 
-def posterior_target(model: Any, laws: Laws) -> SearchTarget | None:
+def posterior_target(latent: InformedLatent, laws: Laws) -> SearchTarget | None:
     """Return the GP's centre across the priors' whole range, less its known part, if it has few inputs."""
     place, box = laws.plan.setting.centre, laws.plan.setting.box
-    latent = model.fitted_.posterior.latents[place]
     inputs = tuple(dict.fromkeys(latent.structure.names[i] for term in latent.terms for i in term.inputs))
     if not 0 < len(inputs) <= _FEW_INPUTS or box.discrete.intersection(inputs):
         return None
     count = _POINTS * len(inputs)
     sites = box.sample(dict.fromkeys([*inputs, *latent.inputs]), count, np.random.default_rng(0))
-    mean, variance = latent.moments(latent.design_at(sites, count))
+    design, observed = latent.design_at(sites, count), laws.plan.setting.observed
+    # Nothing tells a potential's level.
+    level = 0 if observed else design.features.mean(axis=1, keepdims=True)
+    mean, variance = latent.moments(replace(design, features=design.features - level))
     values = mean - evaluate(laws.known[place], sites)
     # Where a prior pins the function, its sd vanishes, and the last fit will see to that place.
     sd = np.sqrt((variance + np.median(variance)) / 2) + 1e-7 * latent.scale
@@ -47,7 +49,7 @@ def posterior_target(model: Any, laws: Laws) -> SearchTarget | None:
         np.column_stack([sites[name] for name in inputs]),
         float(np.clip(laws.rows, *_EVIDENCE)),
     )
-    return SearchTarget(inputs, points, values, sd, evidence=evidence)
+    return SearchTarget(inputs, points, values, sd, None if observed else np.ones((count, 1)), evidence)
 
 
 def from_posterior(target: SearchTarget, laws: Laws, search: Searcher) -> Iterator[Expression]:

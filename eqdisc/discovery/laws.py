@@ -112,6 +112,9 @@ class Laws:
 def _subject(
     likelihood: Likelihood, known: Sequence[Expression], trees: Sequence[Expression], subject: Subject
 ) -> Expression:
+    if len(trees) == 1 < len(likelihood.parameters):
+        # A potential comes without the spread, which is idle.
+        return trees[0]
     equation = Equation(
         likelihood, tuple(a + b for a, b in zip(known, trees, strict=True)) if known else tuple(trees)
     )

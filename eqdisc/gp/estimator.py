@@ -90,8 +90,8 @@ class AdditiveGP(TableRegressor):
         priors = as_priors(self.priors)
         families, schema = jobs.suited(families, priors), Schema.learn(jobs.inputs_of(job.frame, priors))
         profiles = find_profiles(schema, self.profiles, self.surface_pressure)
-        if priors and not profiles:
-            jobs.check(job, schema, families[0], priors, target)
+        if priors:
+            job = jobs.prepared(job, schema, profiles, families[0], priors, target)
         # The matrices are small, and a second BLAS thread stalls whenever its core is busy.
         with threadpool_limits(1, "blas"):
             fitted = job.run(without_levels(schema, profiles), profiles, families)

@@ -44,11 +44,13 @@ class Job:
     """A checked table, with the settings that every stage needs.
 
     `frame`, `y` and `weights` are the rows at hand: all of a small table, or the sample of a large one.
+    `positive` names the profiles whose vertical weights may not be negative.
     """
 
     table: Table
     max_order: int
     rng: np.random.Generator
+    positive: frozenset[str] = frozenset()
 
     @property
     def frame(self) -> pd.DataFrame:
@@ -108,7 +110,9 @@ class Job:
         some = np.sort(rows.shuffled(self.rng)[:_VERTICAL_ROWS])
         values = [(profile, scalars.encode(self.frame, profile.sources)[some]) for profile in profiles]
         return with_derived(
-            scalars, learn_vertical_inputs(rows[some], values, likelihood, self.max_order), self.frame
+            scalars,
+            learn_vertical_inputs(rows[some], values, likelihood, self.max_order, self.positive),
+            self.frame,
         )
 
     def components(self, schema: Schema, rows: AnyRows, posterior: Posterior) -> list[Component]:

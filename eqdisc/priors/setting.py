@@ -18,6 +18,10 @@ class Setting(Protocol):
     @property
     def box(self) -> Box: ...
 
+    @property
+    def observed(self) -> bool:
+        """Whether the rows show the target. Of a field's potential they show only derivatives."""
+
     def input(self, name: str, numeric: bool = True) -> str:
         """Return the input that a user's name means."""
 

@@ -5,6 +5,7 @@ import difflib
 from collections.abc import Iterable
 from typing import Any
 
+from eqdisc import priors
 from eqdisc.errors import InputError
 from eqdisc.priors.base import Prior
 
@@ -17,13 +18,13 @@ def as_priors(given: Any) -> tuple[Prior, ...]:
     """Return the distinct priors in a list of priors and of their texts, or in just one of those."""
     if given is None:
         return ()
-    priors: list[Prior] = []
+    found: list[Prior] = []
     for one in given if isinstance(given, Iterable) and not isinstance(given, str) else [given]:
         prior = read_prior(one) if isinstance(one, str) else one
         if not isinstance(prior, Prior):
             raise InputError(f"{one!r} is not a prior. Give a list such as [eqdisc.priors.Monotonic('x')].")
-        priors += [prior] * (prior not in priors)
-    return tuple(priors)
+        found += [prior] * (prior not in found)
+    return tuple(found)
 
 
 def read_prior(text: str) -> Prior:
@@ -51,7 +52,11 @@ def read_prior(text: str) -> Prior:
 
 
 def _kind(name: str) -> type[Prior]:
-    kinds = {known.casefold(): kind for known, kind in Prior.kinds.items() if not known.startswith("_")}
+    kinds = {
+        known.casefold(): kind
+        for known, kind in Prior.kinds.items()
+        if known in set(priors.__all__) - {"Prior"}
+    }
     if (key := name.casefold().replace("_", "")) in kinds:
         return kinds[key]
     near = difflib.get_close_matches(key, kinds) or sorted(kinds)

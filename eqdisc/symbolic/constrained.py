@@ -86,7 +86,10 @@ def refit_under(
         (trees, free), units = landed, surface.units
         vanished = coefficients(trees) & (np.abs(constants(*trees)) < _NO_EFFECT * units)
         if (decided := vanished | (np.linalg.norm(free, axis=1) < _NO_EFFECT)).any():
-            return refit_under(_fixed(trees, decided, units), objective, rules, math.inf)
+            shorter = refit_under(_fixed(trees, decided, units), objective, rules, math.inf)
+            # Under a derivative, even a tiny term can be needed.
+            if shorter.loss < here.loss + 1:
+                return shorter
         breaches = zip(rules.breaches(trees), rules.conditions, strict=True)
     if not here.finite or any(x > checking.TOLERANCE / 2 and checking.is_exact(one) for x, one in breaches):
         return _failed(trees)

@@ -29,7 +29,7 @@ EXAMPLES = [
     p.Invariant([{"x": "-y", "y": "x"}, {"x": "-x"}]),
     p.Known("a*x", start={"a": -1}),
     p.Forbidden(["a", "b"]),
-    p.CurlFree(["x", "y"]),
+    p.CurlFree({"u": "x", "v": "y"}),
 ]
 
 

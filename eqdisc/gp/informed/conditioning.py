@@ -21,12 +21,13 @@ from eqdisc.gp.solver import FINE, ROUGH, Effort, solve
 from eqdisc.gp.training import observed
 from eqdisc.priors.conditions import Condition, Relation
 from eqdisc.priors.inequalities import TOLERANCE, Cuts, cut_move, cut_rows
+from eqdisc.priors.pointwise import GIVEN
 
 # From this many rows on, a search that ignores inequalities finds the same kernel as one that does not.
 _MANY_ROWS = 300
 # A residual is tightened over the first rounds, since it is linearised about a poor fit at first.
 _LOOSENESS = (30.0, 30.0, 10.0, 3.0, 1.0)
-_TUNING_ROUNDS, _MAX_ROUNDS = 2, 14
+_TUNING_ROUNDS, _MAX_ROUNDS, _TUNING_MEASUREMENTS = 2, 14, 1000
 # In units of the latent's scale, the change in a round that ends the linearising.
 _SETTLED = 1e-3
 _MAX_WALLS, _WALLED_PASSES, _MAX_CUTS, _SEARCHED_SITES = 5, 12, 80, 600
@@ -59,7 +60,7 @@ class Conditioner:
     def __init__(
         self,
         plan: Plan,
-        rows: AnyRows,
+        rows: AnyRows | None,
         sample: Sample,
         guides: Sequence[InformedLatent],
         axes: Sequence[Sequence[Axis]],
@@ -67,7 +68,7 @@ class Conditioner:
     ) -> None:
         self._plan, self._sample, self._axes, self._max_order = plan, sample, axes, max_order
         likelihood = plan.setting.likelihood.for_fitting(sample.y)
-        self._factors = [(one, observed(rows, one)) for one in likelihood.factors]
+        self._factors = [(one, None if rows is None else observed(rows, one)) for one in likelihood.factors]
         self.latents, self._solved = list(guides), list[Latent](guides)
         self._kernels: dict[int, Kernel] = {}
         self._steps: dict[int, _Steps] = {}
@@ -80,6 +81,12 @@ class Conditioner:
     @property
     def elbo(self) -> float:
         return sum(self._elbos.values())
+
+    def evidence(self, place: int) -> float:
+        """Return the log density of one latent's measured derivatives."""
+        system = self._kernels[place].system
+        measured = (one for one in system.groups[1:] if not one.prior)
+        return system.step()[0] - sum(one.count * np.log(np.sqrt(2 * np.pi) * one.unit) for one in measured)
 
     def run(self, rough: bool = False) -> None:
         """Fit. `rough` gives latents with inequalities more freedom to keep them."""
@@ -117,7 +124,9 @@ class Conditioner:
     def _renew(self, place: int, guide: InformedLatent, looseness: float, tuning: bool, rough: bool) -> None:
         """Linearise one latent's problem, choose its kernel if asked, and solve."""
         values = {name: value for name, (value, _) in self.learned.items()}
-        problem = Problem(self._plan, place, self._sample, tuple(self.latents), values, looseness)
+        problem = Problem(
+            self._plan, place, self._sample, tuple(self.latents), values, looseness, _TUNING_MEASUREMENTS
+        )
         blank, last = self.latents[place].relinearised(), self._kernels.get(place)
         tuner = Tuner(problem, blank, self._axes[place], self._max_order)
         if not self._is_tuned(place):
@@ -133,6 +142,14 @@ class Conditioner:
         if not kernel.system.feasible:
             priors = [one.prior for one in problem.demands.having(Relation.ZERO)]
             raise contradiction([*priors, *self._plan.known], _NO_FUNCTION)
+        if any(
+            len(one.table[GIVEN.name]) > _TUNING_MEASUREMENTS
+            for one in problem.demands.having(Relation.MEASURED)
+        ):
+            tuner = Tuner(
+                replace(tuner.problem, measurements=None), blank, self._axes[place], self._max_order
+            )
+            kernel = tuner.rescored(kernel)
         self._kernels[place] = kernel
         bends = rough and problem.demands.having(Relation.POSITIVE)
         self._start(tuner.problem, tuner.roughened(kernel) if bends else kernel)
@@ -229,6 +246,10 @@ class Conditioner:
 
     def _solve(self, number: int, effort: Effort) -> None:
         factor, rows = self._factors[number]
+        if rows is None:
+            # The conditions hold all that was measured, so the start is the posterior.
+            self._take(0, self._solved[0])
+            return
         fit = solve(rows, factor, self._solved[factor.latents], effort)
         self._elbos[number], self.peaks[factor.latents] = fit.elbo, fit.peaks
         for place, latent in enumerate(fit.latents, start=factor.latents.start):

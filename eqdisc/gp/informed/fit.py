@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -154,17 +155,21 @@ class Informer:
         self, priors: Sequence[Prior], free: Sequence[InformedLatent], elbo: float
     ) -> list[tuple[float, bool]]:
         """Return the nats against each prior, and whether they are strong. Only a strong case is split up."""
-        rows, strong = self.place(self.axes), _STRONG + _STRONG_PER_ROW * self.sample.count
+        rows, strong = self.place(self.axes), partial(is_strong, rows=self.sample.count)
         factors = self.setting.likelihood.for_fitting(self.sample.y).factors
         without = sum(
             solve(observed(rows, one), one, free[one.latents], replace(FINE, passes=0)).elbo
             for one in factors
         )
-        together = [(without - elbo, without - elbo > strong)] * len(priors)
+        together = [(without - elbo, strong(without - elbo))] * len(priors)
         if len(priors) == 1 or not together[0][1]:
             return together
         alone = [without - self._impose([one], free)[1] for one in priors]
-        return [(nats, nats > strong) for nats in alone] if max(alone) > strong else together
+        return [(nats, strong(nats)) for nats in alone] if strong(max(alone)) else together
+
+
+def is_strong(nats: float, rows: int) -> bool:
+    return bool(nats > _STRONG + _STRONG_PER_ROW * rows)
 
 
 def _with_ceiling(plan: Plan, place: int, latent: InformedLatent, peak: float) -> InformedLatent:

@@ -56,7 +56,7 @@ def blank_latents(
     setting, blanks = plan.setting, []
     for place, demands in enumerate(plan.demands):
         known, offset = demands.known, setting.starts[place]
-        if known != Number(0.0):
+        if known != Number(0.0) and setting.observed:
             rows, response, information = Problem(plan, place, sample[:_START_ROWS], free, {}).working
             known = _fitted(known, rows.columns, response, np.sqrt(information))
             if not np.isfinite(evaluate(known, sample.columns)).all():

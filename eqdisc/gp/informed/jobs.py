@@ -1,12 +1,14 @@
 """Where priors enter a fit: before it, in the choice of inputs and likelihoods, and after it."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 import pandas as pd
 
-from eqdisc.data import Schema, find_column
+from eqdisc.data import Schema, find_column, match_column
+from eqdisc.data.vertical import Profile
 from eqdisc.gp.informed.fit import Informer
 from eqdisc.gp.informed.plan import Plan, blaming
 from eqdisc.gp.informed.posterior import InformedPosterior
@@ -58,9 +60,24 @@ def suited(families: Sequence[Likelihood], priors: Sequence[Prior]) -> list[Like
     return kept
 
 
-def check(job: Job, schema: Schema, family: Likelihood, priors: Sequence[Prior], target: str) -> None:
-    """Refuse priors that name no input or contradict each other, before any time goes into a fit."""
-    Plan.of(priors, TableSetting.of(schema, family, target, schema.encode(job.frame), job.y, job.frame))
+def prepared(
+    job: Job,
+    schema: Schema,
+    profiles: Sequence[Profile],
+    family: Likelihood,
+    priors: Sequence[Prior],
+    target: str,
+) -> Job:
+    """Refuse faulty priors before any time goes into a fit, and mark the profiles that must be monotonic."""
+    # A vertical input has no name yet, so a prior that may mean one is checked after the fit.
+    stems = "|".join(re.escape(one.name) for one in profiles)
+    early = [one for one in priors if not stems or not re.search(rf"(?i)\b({stems})(\b|_)", str(one))]
+    Plan.of(early, TableSetting.of(schema, family, target, schema.encode(job.frame), job.y, job.frame))
+    named = [one.input for one in priors if isinstance(one, Monotonic)]
+    positive = (
+        one.name for one in profiles if any(match_column([one.name, *one.levels], name) for name in named)
+    )
+    return replace(job, positive=frozenset(positive))
 
 
 def inform(job: Job, fitted: Fitted, priors: Sequence[Prior], target: str) -> Fitted:

@@ -1,6 +1,6 @@
 """One latent's data and conditions, linearised about the present fit, as a `System` for any trial kernel."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -115,6 +115,7 @@ class Problem:
     Attributes:
         constants: The residuals' constants as they stand.
         looseness: How many times `RESIDUAL_SD` a residual may be for now.
+        measurements: The most measured derivatives of each kind to use.
     """
 
     plan: Plan
@@ -123,6 +124,7 @@ class Problem:
     latents: Sequence[InformedLatent]
     constants: Mapping[str, float]
     looseness: float = 1.0
+    measurements: int | None = None
 
     @property
     def demands(self) -> Demands:
@@ -139,6 +141,8 @@ class Problem:
     @cached_property
     def working(self) -> tuple[Sample, Array, Array]:
         """The rows that bear on the latent, with the response and the information of each."""
+        if not self.plan.setting.observed:
+            return self.sample[:1], np.zeros(1), np.zeros(1)
         sample, f = self.sample, self.sample.latents(self.latents)
         slope, information = (
             x[self.place] for x in self.plan.setting.likelihood.for_fitting(sample.y).score(sample.y, f)
@@ -155,7 +159,8 @@ class Problem:
     def has_spread(self) -> bool:
         """Whether a spread sets this latent's information, which may then be far off."""
         parameters = self.plan.setting.likelihood.parameters
-        return self.place == self.plan.setting.centre and any(one.spread for one in parameters)
+        setting = self.plan.setting
+        return setting.observed and self.place == setting.centre and any(one.spread for one in parameters)
 
     def system(self, trial: InformedLatent, variances: Array, noises: Sequence[float] = ()) -> System:
         """Return the system on the trial's weights, followed by the steps of the unknown constants.
@@ -165,16 +170,17 @@ class Problem:
             noises: Those of an earlier system's groups. By default, optimistic guesses.
         """
         extra, exact, groups = len(self.unknown), [], [self._data(trial)]
-        for condition, rows, unit in self._conditions(trial):
+        for condition in self.demands.equalities:
+            if condition.relation is Relation.MEASURED:
+                groups.append(self._measured(condition, trial))
+                continue
+            rows, unit = self._rows(condition, trial)
             count = rows.shape[1]
             if condition.relation is Relation.ZERO:
                 change = change_of(condition)
                 exact.append(
                     rows / (unit * np.sqrt(count) * (_MIXED if change and mixes(change) else _EXACT))
                 )
-            elif condition.relation is Relation.MEASURED:
-                sd = condition.sd or 0.1 * float(np.std(condition.table[GIVEN.name])) or unit
-                groups.append(Squares(rows @ rows.T / sd**2, count, learned=condition.sd is None, unit=sd))
             else:
                 loosest = RESIDUAL_SD * unit * (self.looseness - 1)
                 rows = rows / max(condition.sd or RESIDUAL_SD * unit, loosest)
@@ -205,13 +211,19 @@ class Problem:
         hopeful = min(1.0, 0.01 * information.mean() * trial.scale**2) if self.has_spread else 1.0
         return Squares(np.asarray(gram), len(sample), hopeful, learned=self.has_spread)
 
-    def _conditions(self, trial: InformedLatent) -> Iterator[tuple[Condition, Array, float]]:
-        for condition in self.demands.equalities:
-            line = lines(self.plan, self.latents, condition, trial, self.constants)
-            slopes = dict(zip(condition.constants, line.constants, strict=True))
-            steps = [slopes.get(name, 0 * line.residual) * sd for name, sd in self.unknown.items()]
-            yield (
-                condition,
-                np.vstack([line.weights[:-1], *steps, -line.residual - line.weights[-1]]),
-                line.unit,
-            )
+    def _measured(self, condition: Condition, trial: InformedLatent) -> Squares:
+        values = condition.table[GIVEN.name]
+        stride = -(-len(values) // (self.measurements or len(values)))
+        sd, gram = condition.sd or 0.1 * float(np.std(values) or np.abs(values).max() or 1.0), np.zeros(())
+        for chunk in chunks(count := len(values[::stride])):
+            some = replace(condition, table={name: x[::stride][chunk] for name, x in condition.table.items()})
+            rows = self._rows(some, trial)[0] / sd
+            gram = gram + rows @ rows.T
+        return Squares(gram, count, learned=condition.sd is None, unit=sd)
+
+    def _rows(self, condition: Condition, trial: InformedLatent) -> tuple[Array, float]:
+        """Return [A; b] for Aᵀw = b, and the condition's unit."""
+        line = lines(self.plan, self.latents, condition, trial, self.constants)
+        slopes = dict(zip(condition.constants, line.constants, strict=True))
+        steps = [slopes.get(name, 0 * line.residual) * sd for name, sd in self.unknown.items()]
+        return np.vstack([line.weights[:-1], *steps, -line.residual - line.weights[-1]]), line.unit

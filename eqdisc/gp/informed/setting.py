@@ -35,6 +35,7 @@ class TableSetting:
     starts: tuple[float, ...]
     scales: tuple[float, ...]
     frame: pd.DataFrame | None = None
+    observed: bool = True
 
     @classmethod
     def of(

@@ -39,6 +39,7 @@ def to_state(posterior: InformedPosterior, axes: Sequence[Axis]) -> State:
         "priors": [one.to_json() for one in plan.priors],
         "verdicts": [one.to_json() for one in posterior.verdicts],
         "target": plan.setting.target,
+        "observed": plan.setting.observed,
         "starts": plan.setting.starts,
         "scales": plan.setting.scales,
         "knots": np.concatenate([np.zeros(0), *box.knots.values()]),
@@ -51,7 +52,14 @@ def from_state(state: State, plain: Posterior, schema: Schema, axes: Sequence[Ax
     knots = dict(zip(schema.names, np.split(state["knots"], np.cumsum(state["counts"]))[:-1], strict=True))
     box = Box(knots, TableSetting.discrete(schema), {name: (x[0], x[-1]) for name, x in knots.items()})
     setting = TableSetting(
-        schema, plain.likelihood, state["target"], box, tuple(state["starts"]), tuple(state["scales"])
+        schema,
+        plain.likelihood,
+        state["target"],
+        box,
+        tuple(state["starts"]),
+        tuple(state["scales"]),
+        None,
+        state["observed"],
     )
     plan, latents = Plan.of([Prior.from_json(one) for one in state["priors"]], setting), []
     for latent, saved, demands in zip(plain.latents, state["latents"], plan.demands, strict=True):

@@ -65,7 +65,9 @@ class Tuner:
         self._required = {self._columns(names) for names in demands.required}
         self._fine = {i for one in demands.equalities if needs_digits(one) for i in self._columns(one.inputs)}
         # On another scale than the latent's, what cancels the other inputs' effects is a particular function.
-        if any(one.subject.kind != "latent" for one in demands.having(Relation.ZERO)):
+        bent = any(one.subject.kind != "latent" for one in demands.having(Relation.ZERO))
+        # Derivatives, which are all that rows show of a potential, magnify what a basis leaves out.
+        if bent or not problem.plan.setting.observed:
             self._fine = set(range(len(axes)))
 
     def search(self, guide: InformedLatent) -> Kernel:
@@ -161,7 +163,7 @@ class Tuner:
         whole = Term.leading(bases, scale**2, _MAX_FEATURES[fine] + 1)
         # What a feature must hold of the variance to be seen, even if the noise turns out far smaller.
         rows = self.problem.sample.count
-        least = 1e-14 if fine else min(1e-4 / rows, 0.01 / (rows * self.problem.working[2].mean() * scale**2))
+        least = 1e-14 if fine else 1e-4 / rows / max(1, 0.01 * self.problem.working[2].mean() * scale**2)
         # Cutting by size and not by count keeps both of two features that trade places.
         least = max(least, 1.001 * whole.eigenvalues[-1] * (len(whole) > _MAX_FEATURES[fine]))
         return Term(

@@ -55,7 +55,7 @@ def judge(
                 )
         numbers = {name: learned[name] for one in conditions for name in one.constants}
         for one in plan.conditions:
-            if one.prior is prior and one in noises and one.sd is None:
+            if one.prior is prior and one in noises and one.sd is None and plan.setting.observed:
                 numbers["sd"] = noises[one], noises[one] / np.sqrt(2 * len(next(iter(one.table.values()))))
         if isinstance(prior, Known):
             verdicts.append(

@@ -74,6 +74,8 @@ def choose_form(space: Space, model: Quadratic, price: float) -> tuple[VerticalI
         vector = vector_of(space, option[0])
         return float(vector @ (model.pull - model.curvature @ vector / 2)) - option[1]
 
+    if space.positive:
+        options = [one for one in options if len({layer.factor > 0 for layer in one[0].layers}) == 1]
     chosen = max(options, key=worth)[0]
     return _presented(space, chosen, smooth), vector_of(space, chosen)
 

@@ -1,6 +1,6 @@
 """Alternate between the GP's terms and the vertical weights, under one likelihood."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -31,10 +31,18 @@ _STILL = 0.1
 
 
 def learn_vertical_inputs(
-    scalars: Rows, profiles: Sequence[tuple[Profile, Array]], likelihood: Likelihood, max_order: int
+    scalars: Rows,
+    profiles: Sequence[tuple[Profile, Array]],
+    likelihood: Likelihood,
+    max_order: int,
+    positive: Collection[str] = (),
 ) -> list[VerticalInput]:
-    """Return the derived inputs that the data supports. Each profile comes with its columns in these rows."""
-    spaces = [Space(profile, values) for profile, values in profiles]
+    """Return the derived inputs that the data supports. Each profile comes with its columns in these rows.
+
+    Args:
+        positive: The profiles whose inputs may have no negative weights.
+    """
+    spaces = [Space(profile, values, profile.name in positive) for profile, values in profiles]
     # The description length of one fitted number.
     gp, price = _MovingGP(scalars, likelihood, min(max_order, 2)), np.log(len(scalars)) / 2
     with progress.step("Learning vertical weights", total=_SMOOTH_ROUNDS + _READABLE_ROUNDS) as advance:

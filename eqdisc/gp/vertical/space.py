@@ -24,11 +24,12 @@ class Space:
 
     Attributes:
         values: The profile's source columns, shape (rows, sources).
+        positive: Whether an input must rise with every level, so that it can be held monotonic in them.
         coordinates: Of each row, with zero mean and unit covariance, shape (coordinates, rows).
     """
 
-    def __init__(self, profile: Profile, values: Array) -> None:
-        self.profile, self.values = profile, values
+    def __init__(self, profile: Profile, values: Array, positive: bool = False) -> None:
+        self.profile, self.values, self.positive = profile, values, positive
         pressure = np.array(profile.pressures)
         picks = np.linspace(0, len(pressure) - 1, min(len(pressure), _SMOOTH_LAYERS))
         centres = np.interp(picks, np.arange(len(pressure)), pressure)

@@ -1,0 +1,47 @@
+"""Find equations for a vector field without divergence or without curl."""
+
+import argparse
+import logging
+
+from eqdisc.cli.output import REPORT, RESULT, add_result_arguments, result_folder, say, say_json, still_free
+
+log = logging.getLogger(__name__)
+
+_PASSED = ("inputs", "max_order", "max_constants", "engine", "seed")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("files", nargs="+", metavar="FILE", help="CSV, TSV, Parquet, Excel, NetCDF or Zarr")
+    add(
+        "--prior",
+        dest="priors",
+        action="append",
+        required=True,
+        metavar="TEXT",
+        help="such as 'DivergenceFree({u: x, v: y})'; any more bind the potential",
+    )
+    add("--input", dest="inputs", action="append", metavar="NAME", help="an input beside the coordinates")
+    add("--max-order", type=int, metavar="N", help="the most inputs in one term of a target (default: 2)")
+    add("--max-constants", type=int, metavar="N", help="the most fitted constants (default: 30)")
+    add("--engine", metavar="NAME", help="builtin, pysr, or auto for all that are set up (default)")
+    add("--seed", type=int, metavar="N", help="for all random choices (default: 0)")
+    add_result_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    folder = result_folder(arguments)
+
+    from eqdisc.discovery.field_pipeline import discover_field
+    from eqdisc.report.field import write_report
+
+    options = {name: value for name in _PASSED if (value := getattr(arguments, name)) is not None}
+    found = discover_field(arguments.files, arguments.priors, **options)
+    if not arguments.json:
+        say(f"\n{found.summary()}\n")
+    folder = still_free(folder, arguments)
+    found.save(folder / RESULT)
+    write_report(found, folder / REPORT, arguments.command_line)
+    log.info(f"Saved {folder / RESULT} and {folder / REPORT}.")
+    if arguments.json:
+        say_json({**found.to_dict(), "files": {"result": folder / RESULT, "report": folder / REPORT}})

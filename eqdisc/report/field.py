@@ -1,0 +1,47 @@
+"""The report on a vector field."""
+
+import os
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from eqdisc.priors.fields import FieldPrior
+from eqdisc.report import page
+from eqdisc.report.priors import priors_section
+
+if TYPE_CHECKING:
+    from eqdisc.discovery.field import Field
+
+_ARROWS = 15
+
+
+def write_report(found: "Field", path: str | os.PathLike[str], command: str) -> None:
+    """Write one HTML file that works offline."""
+    caption = "The equations (dark) over the GP (pale). Any further inputs are at typical values."
+    blocks = [
+        *(page.equation(name, tree) for name, tree in found.formulas.items()),
+        page.figure(partial(_arrows, found), caption, (5.0, 4.6)),
+        *priors_section(found.verdicts),
+        page.section("Constants", page.table(found.constants)),
+        page.section("To run it again", page.code(command)),
+    ]
+    page.write_page(path, f"Equations for {', '.join(found.components)}", blocks)
+
+
+def _arrows(found: "Field", ax: Axes) -> None:
+    field, schema = found.verdicts[0].prior, next(iter(found.components.values())).schema
+    assert isinstance(field, FieldPrior)
+    x, y, *_ = field.components.values()
+    mesh = np.meshgrid(*(np.linspace(schema[name].lower, schema[name].upper, _ARROWS) for name in (x, y)))
+    typical = {
+        one.source: one.categories[0] if one.categories else one.fill for one in reversed(schema.columns)
+    }
+    grid = pd.DataFrame({**typical, x: mesh[0].ravel(), y: mesh[1].ravel()})
+    gp, equations = (one.predict(grid).to_numpy().T[:2] for one in (found.model, found))
+    scale = _ARROWS * np.hypot(*gp).max() or 1.0
+    ax.quiver(*mesh, *gp, scale=scale, width=0.008, color="0.75")
+    ax.quiver(*mesh, *equations, scale=scale, width=0.003)
+    ax.set(xlabel=x, ylabel=y)
