@@ -109,6 +109,10 @@ class Losses:
         return replace(data, notes=(*notes, *suspected_fills({self.target: (data.y.min(), data.y.max())})))
 
 
+class Present(tuple[str, ...]):
+    """Names of inputs, of which a table may lack some."""
+
+
 @dataclass(frozen=True)
 class Roles:
     """What the columns are for, as `split_target` was told."""
@@ -123,7 +127,7 @@ class Roles:
         cls, target: str, inputs: Iterable[str] | None, exclude: Iterable[str], weights: str | None
     ) -> "Roles":
         def listing(names: Iterable[str]) -> tuple[str, ...]:
-            return (names,) if isinstance(names, str) else tuple(names)
+            return (names,) if isinstance(names, str) else names if isinstance(names, tuple) else tuple(names)
 
         return cls(target, None if inputs is None else listing(inputs), listing(exclude), weights)
 
@@ -134,6 +138,8 @@ class Roles:
         if weights == "auto":
             weights = AREA if AREA in coordinates and AREA in frame else None
         weights = None if weights is None else find_column(frame.columns, weights)
+        if isinstance(inputs, Present):
+            inputs = tuple(name for name in inputs if match_column(frame.columns, name) not in (None, target))
         chosen = list(frame.columns) if inputs is None else _named(frame, inputs)
         if inputs is not None and target in chosen:
             raise InputError(f"{target!r} is both the target and an input. Take it out of the inputs.")

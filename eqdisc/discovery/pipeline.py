@@ -10,6 +10,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from eqdisc import cluster, progress
@@ -158,6 +159,7 @@ def discover(
             fingerprint(whole, schema),
             at_hand,
             split.test if split else None,
+            whole if whole.large and isinstance(table, pd.DataFrame) and not cluster.is_connected() else None,
         )
     return Discovery(
         target=data.target,

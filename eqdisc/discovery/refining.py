@@ -17,6 +17,7 @@ from eqdisc.discovery.binding import under_priors
 from eqdisc.discovery.components import Distilled, component_target, shortlist
 from eqdisc.discovery.conclusion import entry, for_use, held_out_score, presented
 from eqdisc.discovery.equation import Equation
+from eqdisc.discovery.everything import all_rows
 from eqdisc.discovery.front import Fitted
 from eqdisc.discovery.result import Discovery
 from eqdisc.discovery.scales import centre_place
@@ -229,12 +230,15 @@ class _Editor:
     def result(self, fitted: Fitted) -> Discovery:
         """Return the result in which the changed equation joins the front, with no weight, and is chosen."""
         found, score = self.found, held_out_score(for_use(fitted), self.test)
-        new = entry(presented(fitted, self.everything), found.dispersion, score, 0.0)
+        rows = self.everything
+        if found.training and found.training.table:
+            rows = all_rows(found.training.table, rows, found.schema, fitted.equation.inputs)
+        new = entry(presented(fitted, rows), found.dispersion, score, 0.0)
         # An earlier step's equation gives way to this one.
         front = (*found.front[: -1 if found.steps else None], new)
         held_out = found.held_out and replace(found.held_out, equation=score)
         changes: dict[str, Any] = {
-            "rows": len(self.everything),
+            "rows": len(rows),
             "front": front,
             "chosen": len(front) - 1,
             "held_out": held_out,

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from eqdisc.arrays import Array
-from eqdisc.data import Schema, sampled
+from eqdisc.data import Schema, Table, sampled
 from eqdisc.data.names import listed
+from eqdisc.data.target import Present
 from eqdisc.discovery.everything import encoded
 from eqdisc.discovery.fingerprint import fingerprint
 from eqdisc.discovery.rows import Rows
@@ -26,6 +27,7 @@ class Training:
         weights, validation, seed: As they were given to `discover`.
         rows: All of a small table, or the sample of a large one.
         test: Which of those were held out, if any were.
+        table: A large table, if it is in memory or was given again. A file could change meanwhile.
     """
 
     weights: str | None
@@ -34,10 +36,11 @@ class Training:
     fingerprint: Array
     rows: Rows | None = None
     test: Array | None = None
+    table: Table | None = None
 
     def restored(self, table: Any, schema: Schema, target: str) -> "Training":
         """Return this with the rows of `table`, after checking that it is the same table, in any order."""
-        whole = sampled(table, target, schema.sources, weights=self.weights, seed=self.seed)
+        whole = sampled(table, target, Present(schema.sources), weights=self.weights, seed=self.seed)
         data = whole.sample
         rows = encoded(schema, schema.names, data)
         changed = ~np.isclose(fingerprint(whole, schema), self.fingerprint, _TOLERANCE, _TOLERANCE).all(
@@ -52,7 +55,9 @@ class Training:
             )
             raise InputError(f"This is not the table that the result was fitted to: {what}. Give that table.")
         split = choose_split(data, self.validation, self.seed)
-        return replace(self, rows=rows, test=split.test if split else None)
+        return replace(
+            self, rows=rows, test=split.test if split else None, table=whole if whole.large else None
+        )
 
     def to_state(self, with_rows: bool) -> dict[str, Any]:
         rows = self.rows if with_rows else None

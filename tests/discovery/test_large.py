@@ -52,9 +52,24 @@ def test_a_saved_result_knows_its_table_in_any_order(table, found, tmp_path):
     loaded = eqdisc.load(tmp_path / "r")
     again = loaded.with_table(table[::-1].assign(extra=1.0))
     np.testing.assert_array_equal(again.training.test, found.training.test)
-    assert again.refine(drop="b").rows == len(found.rows_at_hand())
     with pytest.raises(InputError, match="'b' changed"):
         loaded.with_table(table.assign(b=table.b.mask(table.index == 77, 0)))
+
+
+def test_a_refined_equation_is_fitted_to_all_rows_if_they_are_at_hand(table, found, tmp_path):
+    refined = found.refine(drop="b")
+    expected = np.polyval(np.polyfit(table.a, table.y, 1), table.a)
+    np.testing.assert_allclose(refined.predict(table), expected, atol=1e-4)
+    found.save(tmp_path / "r", rows=True)
+    assert (refined.rows, eqdisc.load(tmp_path / "r").refine(drop="b").rows) == (
+        ROWS,
+        len(found.rows_at_hand()),
+    )
+
+
+def test_a_table_is_recognised_without_a_column_that_was_set_aside(table):
+    found = eqdisc.discover(table[:300].assign(one=1), "y", likelihood="gaussian", engine="builtin")
+    assert len(found.rows_at_hand(table[:300])) == 300
 
 
 def test_the_fingerprint_of_parts_is_that_of_the_whole(table):
