@@ -10,7 +10,6 @@ _FAMILIES = {
     "gamma": ("gamma", "log"),
     "poisson": ("poisson", "log"),
     "negative-binomial": ("poisson", "log"),
-    "log-link-gaussian": ("normal", "log"),
 }
 
 

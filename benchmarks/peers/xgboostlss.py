@@ -1,4 +1,4 @@
-"""XGBoostLSS, with shallow trees, stopped early on a tenth of the rows. XGBoost itself does yes or no."""
+"""XGBoostLSS, stopped early on a tenth of the rows. Depth 2 scored best of 2 to 4. XGBoost does yes or no."""
 
 import numpy as np
 import xgboost
@@ -10,7 +10,7 @@ from xgboostlss.distributions.Poisson import Poisson
 from xgboostlss.distributions.StudentT import StudentT
 from xgboostlss.model import XGBoostLSS
 
-_SETTINGS = {"eta": 0.1, "max_depth": 4, "min_child_weight": 20, "max_delta_step": 1, "nthread": 1}
+_SETTINGS = {"eta": 0.1, "max_depth": 2, "min_child_weight": 20, "max_delta_step": 1, "nthread": 1}
 _NORMAL = Gaussian, lambda p: [p["loc"], np.log(p["scale"])]
 # Each family's distribution, and the way from its parameters to our latents.
 _FAMILIES = {

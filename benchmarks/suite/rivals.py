@@ -29,7 +29,7 @@ PEERS = {
     "operon": ("operon", "25"),
     "pysr": ("pysr", "25"),
 }
-_LACKS = {"ebm": {"beta", "log-link-gaussian"}, "pygam": {"beta"}}
+_LACKS = {"ebm": {"beta", "log-link-gaussian"}, "pygam": {"beta", "log-link-gaussian"}}
 _DENSITIES = {"bernoulli-gamma": "gamma", "lognormal": "gaussian"}
 
 
