@@ -28,15 +28,19 @@ def recovered(found: np.ndarray, truth: np.ndarray) -> bool:
     return bool(scaled or np.ptp(found - truth) < TOLERANCE * truth.std())
 
 
-def recovery(laws: Iterable[tuple[str, str, str]], noise: float, seed: int = 0) -> None:
-    """Print each law that is missed, and then the rate. Noise is relative to the target's RMS."""
+def recovery(laws: Iterable[tuple[str, str, str]], noise: float, seed: int = 0, units=None) -> None:
+    """Print each law that is missed, and then the rate. Noise is relative to the target's RMS.
+
+    `units` gives the prior of a law, from its name and its columns.
+    """
     hits, seconds = [], []
     for name, formula, ranges in laws:
         rng = np.random.default_rng(seed)
         table, truth = sample(formula, ranges, rng)
         noisy = truth + rng.normal(0, noise * np.sqrt(np.mean(truth**2)), ROWS)
         start = time.process_time()
-        found = eqdisc.discover(table.assign(target=noisy), "target", engine="builtin")
+        priors = [units(name, list(table))] if units else []
+        found = eqdisc.discover(table.assign(target=noisy), "target", priors=priors, engine="builtin")
         seconds.append(time.process_time() - start)
         hits.append(recovered(found.predict(table), truth))
         if not hits[-1]:

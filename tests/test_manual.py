@@ -45,3 +45,8 @@ def test_the_page_on_equations_finds_its_law(run):
     n, E, T = sympy.symbols("n E T")
     ratio = run("equations.md")["found"].mean / (n * sympy.exp(-E / T))
     assert float(sympy.simplify(ratio)) == pytest.approx(2.4, rel=0.01)
+
+
+def test_the_page_on_units_finds_the_kinetic_energy(run):
+    m, v = sympy.symbols("m v")
+    assert float(run("units.md")["found"].mean / (m * v**2)) == pytest.approx(0.5 / 3.6**2, rel=0.03)

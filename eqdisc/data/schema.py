@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, lru_cache, partial
 from typing import Any
@@ -17,7 +17,9 @@ from eqdisc.data.names import find_column, listed
 from eqdisc.data.sources import in_order, open_stored
 from eqdisc.data.tables import read_table
 from eqdisc.data.vertical import VerticalInput
+from eqdisc.dimensions.recasting import Recasting, finite
 from eqdisc.errors import InputError
+from eqdisc.formulas.expression import Expression, variables
 
 log = logging.getLogger(__name__)
 
@@ -92,16 +94,23 @@ class Schema:
         notes: What was filled or set aside, in sentences.
         sources: All the training table's columns, in order. They name the columns of a bare array.
         levels: The columns of profiles, which enter only through derived inputs.
+        recasting: What the units make of the inputs. Its derived inputs are the last of the columns.
     """
 
     columns: tuple[Column, ...]
     notes: tuple[str, ...]
     sources: tuple[str, ...]
     levels: tuple[Column, ...] = ()
+    recasting: Recasting | None = None
 
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(column.name for column in self.columns)
+
+    @property
+    def groups(self) -> Mapping[str, Expression]:
+        """The inputs that units derive from the others."""
+        return self.recasting.derived if self.recasting else {}
 
     @classmethod
     def learn(cls, table: Any) -> "Schema":
@@ -196,10 +205,15 @@ class Schema:
         def read_all(sources: tuple[str, ...]) -> Array:
             return np.array([read(self[name]) for name in sources]).T
 
+        def values(column: Column) -> Array:
+            if group := self.groups.get(column.name):
+                return finite(group, {name: values(self[name]) for name in variables(group)})
+            derived = column.vertical
+            return derived.evaluate(read_all(derived.profile.sources)) if derived else read(column)
+
         matrix = np.empty((len(frame), len(wanted)), order="F")
         for j, column in enumerate(wanted):
-            derived = column.vertical
-            matrix[:, j] = derived.evaluate(read_all(derived.profile.sources)) if derived else read(column)
+            matrix[:, j] = values(column)
         return matrix, remarks
 
     def __getitem__(self, name: str) -> Column:
@@ -210,7 +224,9 @@ class Schema:
         return {column.name: column for column in (*self.columns, *self.levels)}
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return asdict(replace(self, recasting=None)) | {
+            "recasting": self.recasting and self.recasting.to_json()
+        }
 
     @classmethod
     def from_json(cls, state: dict[str, Any]) -> "Schema":
@@ -218,7 +234,9 @@ class Schema:
         needed = {name for column in columns if column.vertical for name in column.vertical.profile.sources}
         if not needed <= {column.name for column in columns + levels}:
             raise ValueError("A derived input needs a column that the schema lacks.")
-        return cls(columns, tuple(map(str, state["notes"])), tuple(map(str, state["sources"])), levels)
+        notes, sources = (tuple(map(str, state[key])) for key in ("notes", "sources"))
+        recasting = Recasting.from_json(state["recasting"]) if state.get("recasting") else None
+        return cls(columns, notes, sources, levels, recasting)
 
 
 def check_width(inputs: pd.DataFrame) -> None:

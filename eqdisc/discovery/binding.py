@@ -9,6 +9,7 @@ import numpy as np
 from eqdisc import progress
 from eqdisc.discovery import additive
 from eqdisc.discovery.components import Searcher
+from eqdisc.discovery.dimensional import distil_in_groups
 from eqdisc.discovery.distil import Distillation, Settings, distil
 from eqdisc.discovery.front import Fitted, pareto
 from eqdisc.discovery.further import from_posterior, polynomials, posterior_target, symmetric_sums
@@ -53,12 +54,16 @@ def distil_under_priors(
     """Do what `distil` does, for rows that have laws."""
     laws = rows.laws
     assert laws
+    if laws.only_units:
+        return distil_in_groups(model, rows, working, search, settings)
     centre, settings = laws.plan.setting.centre, replace(settings, any_family=False)
     search, rest = on_circles(search, dict(laws.plan.demands[centre].periods)), rows
     if any(one != Number(0.0) for one in laws.known):
         offsets = np.array([evaluate(one, rows.columns) for one in laws.known])
         rest = replace(rows, parent=rows, offsets=offsets, laws=replace(laws, implied=True))
-    found = distil(model, rest, rest.working(laws.likelihood, working.latents), search, settings)
+    found = (distil_in_groups if laws.recasting else distil)(
+        model, rest, rest.working(laws.likelihood, working.latents), search, settings
+    )
     target = (
         posterior_target(model.fitted_.posterior.latents[centre], laws) if len(rows) < _FEW_ROWS else None
     )

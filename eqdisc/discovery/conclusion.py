@@ -97,7 +97,7 @@ def entry(final: Fitted, dispersion: float, held_out: float | None, weight: floa
     spare = max(len(final.rows) - (len(final.fit.curvature) - 1) * has_spread, 1)
     fit = final.discounted(dispersion * len(final.rows) / spare)
     precisions = np.fmin(fit.standard_errors, (np.diag(fit.curvature) + 1e-300) ** -0.5)
-    checks = final.rows.laws.figures(final.trees) if final.rows.laws else ()
+    checks = final.rows.laws.figures(final.equation) if final.rows.laws else ()
     return Entry(
         for_use(final),
         tuple(fit.standard_errors.tolist()),

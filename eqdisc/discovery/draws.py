@@ -13,6 +13,7 @@ from eqdisc import progress
 from eqdisc.arrays import Array
 from eqdisc.discovery import additive
 from eqdisc.discovery.components import Searcher, distil_components, searchable
+from eqdisc.discovery.dimensional import unscaled
 from eqdisc.discovery.equation import Equation
 from eqdisc.discovery.pipeline import searcher
 from eqdisc.discovery.pool import terms_of
@@ -50,9 +51,14 @@ def _term_frequencies(
     Each draw of the GP's components gets its own search. Terms are then chosen on the rows' working
     responses with fresh noise added, which makes the coefficients of any set of terms a posterior draw.
     """
-    likelihood, rng = equation.likelihood, np.random.default_rng(seed)
+    working, rng = rows.working_about(equation), np.random.default_rng(seed)
+    if model.schema_.recasting:
+        # The terms are then those of the GP's functions of the groups, in which the equation has no say.
+        working = rows.working(model.likelihood_, model.fitted_.posterior.moments(rows.matrix)[0])
+        working, rows = unscaled(model, rows, working), replace(rows, laws=None)
+        equation = Equation(model.likelihood_, (Constant(0.0),) * len(working.latents))
+    likelihood = equation.likelihood
     names = [parameter.name for parameter in likelihood.parameters]
-    working = rows.working_about(equation)
     sd = np.sqrt(
         np.divide(dispersion, working.weights, out=np.zeros_like(working.weights), where=working.weights > 0)
     )

@@ -136,7 +136,8 @@ def discover_field(
             for data, mean in zip(own, means, strict=True)
         }
         first, *rest = (
-            replace(v, equation=x) for v, x in zip(laws.verdicts, laws.figures([whole]), strict=True)
+            replace(v, equation=x)
+            for v, x in zip(laws.verdicts, laws.figures(Equation(laws.likelihood, (whole,))), strict=True)
         )
         box, mean = laws.plan.setting.box, model.posterior.latents[0].mean[None]
         name = "curl" if isinstance(field, CurlFree) else "divergence"

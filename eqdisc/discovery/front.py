@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from eqdisc.dimensions import consistency
 from eqdisc.discovery.dispersion import Dispersion
 from eqdisc.discovery.equation import Equation
 from eqdisc.discovery.pool import naming_cost, terms_of
@@ -143,11 +144,12 @@ class Fitted:
 
     @cached_property
     def sound(self) -> bool:
-        """Whether the fit is finite, with no pole near the rows."""
+        """Whether the fit is finite, with no pole near the rows, and consistent with any units."""
         # A factor that snaps to 0 inside a logarithm leaves −inf, at which a loss can still be finite.
         numbers = (node.value for tree in self.trees for node in walk(tree) if isinstance(node, Scalar))
         finite = all(map(math.isfinite, [self.fit.loss, *numbers]))
-        return finite and all(map(self.rows.is_safe, self.equation.latents))
+        safe, laws = finite and all(map(self.rows.is_safe, self.equation.latents)), self.rows.laws
+        return safe and (laws is None or laws.inconsistency(self.equation) < consistency.TOLERANCE)
 
     def discounted(self, dispersion: float) -> Fit:
         """Return the fit with `dispersion` rows counted as one."""

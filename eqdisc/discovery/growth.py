@@ -52,7 +52,12 @@ class Growth:
         def is_wave(term: Expression) -> bool:
             return laws is not None and any(one.is_wave(term) and one.admits(term) for one in laws.terms)
 
-        self._tame = cache(lambda term: every.is_safe(term) and (is_wave(term) or is_tame(term, every)))
+        def is_allowed(term: Expression) -> bool:
+            # A tie to another parameter is as tame as that parameter's own terms.
+            tied = not set(variables(term)) <= set(every.names)
+            return tied or (every.is_safe(term) and (is_wave(term) or is_tame(term, every)))
+
+        self._tame = cache(is_allowed)
         self._offers = Offers([term for term in dict.fromkeys(terms) if self._tame(term)], self._rows)
         self._products: dict[int, tuple[str, Offers]] = {}
         self._moves: list[Move] | None = None

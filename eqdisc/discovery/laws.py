@@ -7,6 +7,8 @@ from functools import cached_property, partial
 import numpy as np
 
 from eqdisc.arrays import Array
+from eqdisc.dimensions.recasting import Recasting
+from eqdisc.discovery.consistent import breach, sites
 from eqdisc.discovery.equation import Equation
 from eqdisc.discovery.lawful import Terms
 from eqdisc.formulas.expression import Constant, Expression, Number, map_leaves
@@ -15,7 +17,7 @@ from eqdisc.gp.informed.posterior import InformedPosterior
 from eqdisc.gp.informed.setting import TableSetting
 from eqdisc.gp.informed.verdicts import probes
 from eqdisc.likelihoods import Likelihood
-from eqdisc.priors import Required
+from eqdisc.priors import Required, Units
 from eqdisc.priors.conditions import Condition, Relation, Subject
 from eqdisc.priors.verdicts import Verdict
 from eqdisc.symbolic.rules import Rules
@@ -104,9 +106,30 @@ class Laws:
         sizes = self._rules(required).breaches(trees)
         return [one for one, size in zip(required, sizes, strict=True) if size < _PRESENT]
 
-    def figures(self, trees: Sequence[Expression]) -> tuple[float | None, ...]:
+    def figures(self, equation: Equation) -> tuple[float | None, ...]:
         """Return each prior's figure, as `Verdict` has it."""
-        return tuple(max(self._rules(own).breaches(trees), default=None) for own in self.probes)
+        return tuple(
+            self.inconsistency(equation)
+            if isinstance(prior, Units)
+            else max(self._rules(own).breaches(equation.trees), default=None)
+            for prior, own in zip(self.plan.priors, self.probes, strict=True)
+        )
+
+    def inconsistency(self, equation: Equation) -> float:
+        """Return how far an equation is from dimensional consistency, or 0 if there are no units."""
+        return breach(equation, self.recasting, self._sites) if self.recasting else 0.0
+
+    @property
+    def recasting(self) -> Recasting | None:
+        return self.plan.setting.schema.recasting
+
+    @property
+    def only_units(self) -> bool:
+        return all(isinstance(one, Units) for one in self.plan.priors)
+
+    @cached_property
+    def _sites(self) -> dict[str, Array]:
+        return sites({name: self.plan.setting.box.limits[name] for name in self.plan.setting.schema.names})
 
 
 def _subject(

@@ -30,7 +30,7 @@ from eqdisc.discovery.validation import choose_split, leaks
 from eqdisc.errors import InputError
 from eqdisc.formulas.operators import choose_operators
 from eqdisc.likelihoods import for_target
-from eqdisc.priors import ObservedDerivative, Prior
+from eqdisc.priors import ObservedDerivative, Prior, Units
 from eqdisc.priors.text import as_priors
 from eqdisc.symbolic.engine import Engine, can_travel, open_engines, search
 
@@ -106,6 +106,7 @@ def discover(
         data = whole.sample
         if likelihood != "auto":
             whole.check(partial(for_target, likelihood, target=data.target))
+        priors = tuple(one.without(data.others.columns) if isinstance(one, Units) else one for one in priors)
         split = choose_split(data, validation, seed)
         engines = stack.enter_context(open_engines(engine))
         stack.enter_context(threadpool_limits(1, "blas"))

@@ -16,6 +16,7 @@ from eqdisc.discovery import additive, parts
 from eqdisc.discovery.binding import under_priors
 from eqdisc.discovery.components import Distilled, component_target, shortlist
 from eqdisc.discovery.conclusion import entry, for_use, held_out_score, presented
+from eqdisc.discovery.consistent import without_bare_numbers
 from eqdisc.discovery.equation import Equation
 from eqdisc.discovery.everything import all_rows
 from eqdisc.discovery.front import Fitted
@@ -27,17 +28,21 @@ from eqdisc.formulas.expression import (
     Expression,
     Level,
     Number,
+    Variable,
     add,
     map_leaves,
     name_constants,
     slots,
+    substitute,
     variables,
     walk,
 )
 from eqdisc.formulas.parsing import parse
+from eqdisc.gp.informed.scaling import Scaling
 from eqdisc.priors import ObservedDerivative
 from eqdisc.symbolic.engine import Candidate, open_engines, ranked, search
 from eqdisc.symbolic.polish import TOLERANCE
+from eqdisc.symbolic.spelling import restated
 
 Step = dict[str, Any]
 
@@ -130,6 +135,9 @@ class _Editor:
 
     def drop(self, component: Any) -> Fitted:
         place, inputs = self._locate("drop", component)
+        if (schema := self.found.schema).recasting and not parts.has_part(self.equation, place, inputs):
+            scaling = Scaling.of(schema, self.equation.likelihood, place)
+            inputs = variables(scaling.gain, *(schema.groups.get(name, Variable(name)) for name in inputs))
         if not parts.has_part(self.equation, place, inputs):
             names = [" × ".join(one) for one in parts.part_inputs(self.equation, place)]
             raise InputError(
@@ -162,6 +170,7 @@ class _Editor:
             raise InputError(
                 f"A form can use only the numeric inputs, and {unusable[0]!r} is not one of them."
             )
+        tree = substitute(tree, dict(schema.groups))
         if not variables(tree):
             raise InputError(f"The form {text!r} names no input. The inputs are {listed(schema.names)}.")
         place, inputs = self._locate("component", self.step.get("component", variables(tree)))
@@ -256,6 +265,10 @@ class _Editor:
         return place, inputs
 
     def _best_of(self, place: int, formulas: Sequence[Expression]) -> Fitted:
+        if (recasting := self.found.schema.recasting) and self.found.model:
+            gain = Scaling.of(self.found.schema, self.equation.likelihood, place).gain
+            base = Constant(0.0) if variables(gain) else Number(0.0)
+            formulas = [restated(base + one, recasting.derived, gain) for one in formulas]
         options = [parts.with_part(self.equation, place, one, self.rows, guess=False) for one in formulas]
         costs = [
             Fitted.roughly(one.likelihood, one.trees, self.rows).cost(self.found.dispersion)
@@ -268,6 +281,7 @@ class _Editor:
             """A refit must not carry a term's constants to where it has a pole. A tie has none of its own."""
             return not set(variables(term)) <= set(self.rows.names) or self.rows.is_safe(term)
 
+        equation = without_bare_numbers(equation, self.found.schema.recasting)
         # The change may leave the spread far too small, from where the last fit alone would not recover.
         rough = Fitted.restrained(
             equation.likelihood, equation.trees, self.rows.thinned(_ROUGH_ROWS), safe, steps=100
@@ -279,7 +293,8 @@ class _Editor:
                 "rows. Try another form or value."
             )
         if laws := self.rows.laws:
-            fitted = Fitted.bound(fitted.likelihood, fitted.trees, self.rows, None, TOLERANCE)
+            if not laws.only_units:
+                fitted = Fitted.bound(fitted.likelihood, fitted.trees, self.rows, None, TOLERANCE)
             if not fitted.sound or laws.missing(fitted.trees):
                 raise InputError(f"After this change no constants keep {laws}. Try another form or value.")
         return fitted

@@ -17,6 +17,7 @@ from eqdisc.data.target import target_values
 from eqdisc.discovery import saving, summary
 from eqdisc.discovery.components import Distilled, lower_order_basis
 from eqdisc.discovery.conclusion import Entry, HeldOut
+from eqdisc.discovery.consistent import units_of_constants
 from eqdisc.discovery.equation import Equation
 from eqdisc.discovery.predictions import expected, latents, levels, predictions
 from eqdisc.discovery.rows import Rows
@@ -28,6 +29,7 @@ from eqdisc.formulas.evaluation import evaluate
 from eqdisc.formulas.expression import complexity, slots
 from eqdisc.formulas.operators import OPERATORS
 from eqdisc.formulas.printing import to_sympy
+from eqdisc.priors import Units
 from eqdisc.priors.verdicts import Verdict, as_table
 from eqdisc.symbolic.export import export
 
@@ -150,7 +152,13 @@ class Discovery:
     def checked(self) -> list[Verdict]:
         """The record of each prior, with the chosen equation's figure."""
         pairs = zip(self.verdicts, self.front[self.chosen].checks, strict=True)
-        return [replace(verdict, equation=figure) for verdict, figure in pairs]
+        found = [replace(verdict, equation=figure) for verdict, figure in pairs]
+        if (recasting := self.schema.recasting) is None:
+            return found
+        notes = tuple(units_of_constants(self.equation, recasting))
+        return [
+            replace(one, notes=one.notes + notes) if isinstance(one.prior, Units) else one for one in found
+        ]
 
     @cached_property
     def prior_checks(self) -> pd.DataFrame:

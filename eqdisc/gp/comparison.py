@@ -1,12 +1,13 @@
 """Choose the likelihood by its score on rows that the fit did not see."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from eqdisc import progress
 from eqdisc.arrays import Array
+from eqdisc.gp.latent import Latent
 from eqdisc.gp.rows import Rows
 from eqdisc.gp.solver import ROUGH
 from eqdisc.gp.training import train
@@ -37,9 +38,16 @@ class Standing:
 
 
 def compare(
-    rows: Rows, matrix: Array, families: Sequence[Likelihood], max_order: int, rng: np.random.Generator
+    rows: Rows,
+    matrix: Array,
+    families: Sequence[Likelihood],
+    max_order: int,
+    rng: np.random.Generator,
+    start: Callable[[Likelihood], Sequence[Latent]],
 ) -> list[Standing]:
     """Fit and score each family, best first. `matrix` holds the rows' encoded inputs.
+
+    `start` gives the latents from which a family is trained, as `train` takes them.
 
     A family that falls far behind takes no part in later folds, and keeps the gap that it had then.
     """
@@ -54,7 +62,7 @@ def compare(
             held, fitted = order[fold::_FOLDS], rows[np.delete(order, np.s_[fold::_FOLDS])[:_MAX_FITTED]]
             new = np.zeros((len(families), len(held)))
             for i in np.flatnonzero(alive):
-                posterior = train(fitted, families[i], max_order, rng, ROUGH)
+                posterior = train(fitted, families[i], max_order, rng, ROUGH, start(families[i]))
                 scored = replace(posterior, likelihood=families[i].rounded(1.0)) if counts else posterior
                 new[i] = np.nan_to_num(
                     -scored.log_prob(matrix[held], rows.y[held]), nan=_WORST, posinf=_WORST

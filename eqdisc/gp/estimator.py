@@ -21,7 +21,7 @@ from eqdisc.errors import InputError
 from eqdisc.gp import state
 from eqdisc.gp.comparison import Standing
 from eqdisc.gp.components import Component
-from eqdisc.gp.informed import jobs
+from eqdisc.gp.informed import jobs, units
 from eqdisc.gp.informed.posterior import InformedPosterior
 from eqdisc.gp.job import Fitted, Job
 from eqdisc.gp.posterior import Posterior
@@ -88,13 +88,15 @@ class AdditiveGP(TableRegressor):
         names = candidates(job.y) if self.likelihood == "auto" else [self.likelihood]
         families = [job.table.check(partial(for_target, name, target=target)).rounded(step) for name in names]
         priors = as_priors(self.priors)
+        families = units.families_with(priors, families, target)
         families, schema = jobs.suited(families, priors), Schema.learn(jobs.inputs_of(job.frame, priors))
         profiles = find_profiles(schema, self.profiles, self.surface_pressure)
         if priors:
             job = jobs.prepared(job, schema, profiles, families[0], priors, target)
         # The matrices are small, and a second BLAS thread stalls whenever its core is busy.
         with threadpool_limits(1, "blas"):
-            fitted = job.run(without_levels(schema, profiles), profiles, families)
+            recast = partial(units.recast, priors, target, frame=job.frame, y=job.y)
+            fitted = job.run(without_levels(schema, profiles), profiles, families, recast)
             self.fitted_ = jobs.inform(job, fitted, priors, target) if priors else fitted
         if self.fitted_.standings:
             log.info(f"Likelihood: {self.likelihood_.name}, chosen among {len(families)} by held-out score.")

@@ -1,6 +1,6 @@
 """The stages of one fit, in order: vertical inputs, the likelihood, the GP, its components."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -14,6 +14,7 @@ from eqdisc.data.vertical import Profile
 from eqdisc.gp import comparison
 from eqdisc.gp.axis import Axis
 from eqdisc.gp.components import Component
+from eqdisc.gp.informed.units import scaled_latents
 from eqdisc.gp.posterior import Posterior
 from eqdisc.gp.rows import AnyRows, PartedRows, Rows
 from eqdisc.gp.sobol import decompose
@@ -64,20 +65,31 @@ class Job:
     def weights(self) -> Array:
         return _weights(self.table.sample)
 
-    def run(self, scalars: Schema, profiles: Sequence[Profile], families: Sequence[Likelihood]) -> Fitted:
+    def run(
+        self,
+        scalars: Schema,
+        profiles: Sequence[Profile],
+        families: Sequence[Likelihood],
+        recast: Callable[[Schema], Schema],
+    ) -> Fitted:
+        """Fit. `recast` adds the inputs that units give."""
         likelihood, standings = families[0], []
-        schema = self._derive(scalars, profiles, likelihood)
+        schema = recast(self._derive(scalars, profiles, likelihood))
         few, matrix = self._at_hand(schema)
         if len(families) > 1 and len(few) >= comparison.MIN_ROWS:
-            standings = comparison.compare(few, matrix, families, self.max_order, self.rng)
+            start = partial(scaled_latents, schema, few)
+            standings = comparison.compare(few, matrix, families, self.max_order, self.rng, start)
             name = next(one.likelihood for one in standings if one.chosen)
             likelihood = next(family for family in families if family.name == name)
             if profiles and likelihood is not families[0]:
-                schema = self._derive(scalars, profiles, likelihood)
+                schema = recast(self._derive(scalars, profiles, likelihood))
                 few, matrix = self._at_hand(schema)
         rows = self._all(schema, few)
-        posterior = train(rows, likelihood, self.max_order, self.rng)
+        posterior = train(
+            rows, likelihood, self.max_order, self.rng, start=scaled_latents(schema, few, likelihood)
+        )
         stand_ins = find_stand_ins(rows.sample(_STAND_IN_ROWS, self.rng), posterior.axes, schema.names)
+        stand_ins = [one for one in stand_ins if one.stand_in not in schema.groups]
         return Fitted(schema, posterior, self.components(schema, rows, posterior), standings, stand_ins)
 
     def refit(self, fitted: Fitted) -> Fitted:

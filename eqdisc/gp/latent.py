@@ -85,6 +85,10 @@ class Latent:
         """Return f where all weights are zero. Priors can make it vary."""
         return self.offset
 
+    def gain(self, points: Points) -> Array | float:
+        """Return the factor on its terms. Units can make it vary."""
+        return 1.0
+
     def design(self, points: Points) -> Design:
         matrix, remainder = design(self.terms, points)
         return Design(matrix, remainder + self.nugget, self.baseline(points))

@@ -118,10 +118,12 @@ def _neighbours_residuals(
 def _expansions(
     density: Density, latents: Sequence[Latent], rows: Rows, by_row: tuple[Array, Array]
 ) -> list[Expansion]:
-    return [
-        Expansion(f - latent.baseline(rows.points()), slope.copy(), rows.weights * fisher)
-        for latent, f, slope, fisher in zip(latents, *by_row, density.information(*by_row[0]), strict=True)
-    ]
+    found = []
+    for latent, f, slope, fisher in zip(latents, *by_row, density.information(*by_row[0]), strict=True):
+        gain = latent.gain(rows.points())
+        terms = (f - latent.baseline(rows.points())) / np.where(gain, gain, 1.0)
+        found.append(Expansion(terms, slope * gain, rows.weights * fisher * gain**2))
+    return found
 
 
 def _totals(rows: Rows, expansions: list[Expansion]) -> list[tuple[float, float]]:

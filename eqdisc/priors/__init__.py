@@ -12,6 +12,7 @@ from eqdisc.priors.reach import ZeroBeyond
 from eqdisc.priors.shape import Bounds, Concave, Convex, Monotonic
 from eqdisc.priors.structure import Forbidden, Known, Required
 from eqdisc.priors.symmetry import Even, Exchange, Invariant, Odd, Periodic
+from eqdisc.priors.units import Units
 
 __all__ = [
     "Bounds",
@@ -34,6 +35,7 @@ __all__ = [
     "Prior",
     "Required",
     "Residual",
+    "Units",
     "Value",
     "ZeroBeyond",
 ]

@@ -19,6 +19,7 @@ class Verdict:
         evidence: The log Bayes factor against the prior, in nats. Negative values favour it.
         contradicted: Whether that evidence is strong.
         learned: The prior's unknown numbers, each with its value and standard error.
+        notes: What else was assumed or found, in words.
     """
 
     prior: Prior
@@ -28,6 +29,7 @@ class Verdict:
     evidence: float | None = None
     contradicted: bool = False
     learned: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
 
     @property
     def warning(self) -> str:
@@ -51,7 +53,8 @@ class Verdict:
         learned = {name: (float(value), float(error)) for name, (value, error) in state["learned"].items()}
         gp, equation, evidence = figures
         prior = Prior.from_json(state["prior"])
-        return cls(prior, str(state["check"]), gp, equation, evidence, bool(state["contradicted"]), learned)
+        check, notes = str(state["check"]), tuple(map(str, state.get("notes", ())))
+        return cls(prior, check, gp, equation, evidence, bool(state["contradicted"]), learned, notes)
 
 
 def as_table(verdicts: Sequence[Verdict]) -> pd.DataFrame:
@@ -70,4 +73,5 @@ def in_words(verdicts: Sequence[Verdict]) -> Iterator[str]:
         yield f"  {one.prior}"
         yield f"    {one.check}{': ' * bool(figures)}{figures}"
         yield from (f"    learned {text}" for text in one.learned_texts)
+        yield from (f"    {note}" for note in one.notes)
     yield from (one.warning for one in verdicts if one.contradicted)

@@ -14,9 +14,10 @@ def priors_section(verdicts: Sequence[Verdict]) -> list[Markup]:
         return []
     table = (
         as_table(verdicts)
-        .drop(columns="contradicted")
+        .drop(columns=["contradicted", "notes"])
         .rename(columns={"gp": "GP", "evidence": "nats against"})
     )
     table["learned"] = [", ".join(one.learned_texts) for one in verdicts]
     warnings = (page.paragraph(one.warning) for one in verdicts if one.contradicted)
-    return [page.section("Priors", *warnings, page.table(table.astype(object).fillna("")))]
+    notes = [page.bullets(one.notes) for one in verdicts if one.notes]
+    return [page.section("Priors", *warnings, page.table(table.astype(object).fillna("")), *notes)]

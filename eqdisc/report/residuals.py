@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from eqdisc.gp.informed.scaling import Scaling
 from eqdisc.report.style import axes
 
 if TYPE_CHECKING:
@@ -26,9 +27,12 @@ def plot_partial_residuals(found: "Discovery", component: "Component", ax: "Axes
     place = [parameter.name for parameter in likelihood.parameters].index(component.parameter)
     working = rows.working(likelihood, found.model.fitted_.posterior.moments(rows.matrix)[0])
     used = working.weights[place] > 0
-    weights = working.weights[place, used]
+    # A component is on the scale of the terms, which units can make differ from row to row.
+    gain = Scaling.of(found.schema, likelihood, place).at(rows.columns, len(rows))[0]
+    used &= gain != 0
+    weights = (working.weights[place] * gain**2)[used]
     points = np.column_stack([rows.columns[name][used] for name in component.inputs])
-    partial = component.predict(points)[0] + working.residuals[place, used]
+    partial = component.predict(points)[0] + working.residuals[place, used] / gain[used]
     levels = np.linspace(0, 1, (_BINS if points.shape[1] == 1 else _CELLS) + 1)[1:-1]
     cells = [
         x if found.schema[name].categories else np.searchsorted(np.quantile(x, levels), x)

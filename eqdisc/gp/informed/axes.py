@@ -5,11 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from eqdisc.arrays import Array
-from eqdisc.formulas.evaluation import Columns
-from eqdisc.formulas.expression import Variable
+from eqdisc.dimensions.recasting import finite
+from eqdisc.formulas.evaluation import Columns, evaluate
+from eqdisc.formulas.expression import Expression, Variable, variables
 from eqdisc.gp.axis import Axis
 from eqdisc.gp.informed.plan import Plan, needs_digits
 from eqdisc.gp.marginal import Marginal, Warp
+from eqdisc.priors.box import Box
 from eqdisc.priors.conditions import Relation
 from eqdisc.priors.functionals import Change, Partial
 
@@ -18,6 +20,8 @@ _NODES, _VALUES = 96, 4000
 _EVEN = 0.1
 # A column of at least this many distinct values has a rich enough basis of its own.
 _RICH = 100
+# A group's axis reaches at most this many times its range in the rows.
+_FAR = 3.0
 
 
 def informed_axes(plan: Plan, rows: Columns, plain: Sequence[Axis]) -> list[Axis]:
@@ -34,9 +38,12 @@ def informed_axes(plan: Plan, rows: Columns, plain: Sequence[Axis]) -> list[Axis
     }
     # Inputs that trade places need the same kind of axis.
     solved |= {n for one in elements if solved.intersection(one.inputs) for n in one.inputs}
+    named = {name for demands in plan.demands for name in demands.named}
     few = {name: x[:: 1 + len(x) // _VALUES] for name, x in rows.items()}
     for axis, (name, x) in zip(plain, rows.items(), strict=True):
-        if name in box.discrete or not any(name in demands.named for demands in plan.demands):
+        if (group := plan.setting.schema.groups.get(name)) and set(variables(group)) & named:
+            axes[axis.column] = _group_axis(axis.column, group, [one.moved(few) for one in elements], box)
+        if name in box.discrete or name not in named:
             continue
         low, high = box.limits[name]
         if name not in exact and (low, high) == (x.min(), x.max()) and len(np.unique(few[name])) >= _RICH:
@@ -54,6 +61,16 @@ def informed_axes(plan: Plan, rows: Columns, plain: Sequence[Axis]) -> list[Axis
         )
         axes[axis.column] = Axis(axis.column, _smoothed(sample, warp), warp)
     return axes
+
+
+def _group_axis(column: int, group: Expression, images: Sequence[Columns], box: Box) -> Axis:
+    """Return an axis that holds a dimensionless group's values in the rows, their images and the box."""
+    seen = np.concatenate([finite(group, one) for one in images])
+    around = evaluate(group, box.sample(variables(group), _NODES, np.random.default_rng(0)))
+    # Toward a pole there is no end to cover.
+    near = around[np.abs(around - np.median(seen)) < _FAR * np.ptp(seen)]
+    warp = Warp.learn(np.concatenate([seen, near]))
+    return Axis(column, _smoothed(seen, warp), warp)
 
 
 def periodic_axis(column: int, start: float, period: float, sample: Array) -> Axis:

@@ -29,7 +29,7 @@ from eqdisc.gp.job import Fitted, learn_axes
 from eqdisc.gp.rows import chunks
 from eqdisc.gp.terms import Term
 from eqdisc.likelihoods.families import FAMILIES
-from eqdisc.priors import Periodic, Prior
+from eqdisc.priors import Periodic, Prior, Units
 from eqdisc.priors.conditions import Condition
 from eqdisc.priors.fields import PART, FieldPrior
 from eqdisc.priors.pointwise import GIVEN
@@ -111,6 +111,8 @@ def fit_field(
             )
         frame = frame.assign(**{PART: np.resize(names, len(frame))})
         schema = replace(schema, columns=(*schema.columns, Column(PART, PART, names)))
+    for one in priors:
+        one.need(not isinstance(one, Units), "a field's potential cannot take units. Leave them out")
     if any(isinstance(one, Periodic) and not one.period for one in priors):
         raise InputError("The period of a field cannot be learned. Give it, as in Periodic('lon', 360).")
     matrix, count = schema.encode(frame), len(frame)

@@ -18,14 +18,16 @@ from eqdisc.gp.informed.periods import learn_period
 from eqdisc.gp.informed.plan import Plan, blaming, change_of
 from eqdisc.gp.informed.posterior import InformedPosterior
 from eqdisc.gp.informed.problem import Problem, Sample
+from eqdisc.gp.informed.scaling import Scaling
 from eqdisc.gp.informed.setting import TableSetting
+from eqdisc.gp.informed.similar import units_verdict
 from eqdisc.gp.informed.verdicts import judge
 from eqdisc.gp.latent import Latent
 from eqdisc.gp.rows import AnyRows
 from eqdisc.gp.solver import FINE, solve
 from eqdisc.gp.training import HEADROOM, observed, train
 from eqdisc.likelihoods.links import LOG
-from eqdisc.priors import Monotonic, Periodic, Prior
+from eqdisc.priors import Monotonic, Periodic, Prior, Units
 from eqdisc.priors.verdicts import Verdict
 
 log = logging.getLogger(__name__)
@@ -57,8 +59,13 @@ class Informer:
 
     def fit(self, priors: Sequence[Prior], free: Sequence[Latent]) -> InformedPosterior:
         """Return the posterior given the priors, starting from latents that were fitted without them."""
-        structure = Structure(dict(zip(self.sample.columns, self.axes, strict=True)))
-        latents = [guide.informed(one, structure) for one in free]
+        sources, setting = dict(zip(self.sample.columns, self.axes, strict=True)), self.setting
+        latents = [
+            guide.informed(
+                one, Structure(sources, scaling=Scaling.of(setting.schema, setting.likelihood, place))
+            )
+            for place, one in enumerate(free)
+        ]
         periods = {
             i: self._period(one, latents)
             for i, one in enumerate(priors)
@@ -69,7 +76,9 @@ class Informer:
             posterior, elbo = self._impose(known, latents)
             against = self._evidence(known, latents, elbo)
         verdicts = [
-            replace(
+            one
+            if isinstance(one.prior, Units)
+            else replace(
                 one,
                 evidence=nats,
                 contradicted=strong,
@@ -117,6 +126,10 @@ class Informer:
             _with_ceiling(plan, i, one, conditioner.peaks[i]) for i, one in enumerate(conditioner.latents)
         )
         verdicts = judge(plan, latents, conditioner.learned, conditioner.noises)
+        verdicts = tuple(
+            units_verdict(one.prior, plan, latents, self.sample) if isinstance(one.prior, Units) else one
+            for one in verdicts
+        )
         plan = replace(plan, setting=replace(plan.setting, frame=None))
         return InformedPosterior(
             self.setting.likelihood, latents, plan, verdicts

@@ -55,16 +55,22 @@ def blank_latents(
     """Return latents with an intercept alone, and any known part at the constants that best fit the rows."""
     setting, blanks = plan.setting, []
     for place, demands in enumerate(plan.demands):
-        known, offset = demands.known, setting.starts[place]
+        known, scaling = demands.known, free[place].structure.scaling
+        offset = setting.starts[place] if scaling.plain else free[place].offset
         if known != Number(0.0) and setting.observed:
             rows, response, information = Problem(plan, place, sample[:_START_ROWS], free, {}).working
             known = _fitted(known, rows.columns, response, np.sqrt(information))
             if not np.isfinite(evaluate(known, sample.columns)).all():
                 priors = [one for one in plan.known if owner(one, setting) == place]
                 raise contradiction(priors, "in some rows it is undefined, or outside its parameter's bounds")
-            offset = float(np.average(response - evaluate(known, rows.columns), weights=information))
+            gain, shift = scaling.at(rows.columns, len(rows))
+            left = response - shift - evaluate(known, rows.columns)
+            offset = float(information @ (gain * left) / (information @ gain**2))
         structure = Structure(
-            dict(zip(sample.columns, sources, strict=True)), known=known, barred=demands.barred
+            dict(zip(sample.columns, sources, strict=True)),
+            known=known,
+            barred=demands.barred,
+            scaling=scaling,
         )
         blanks.append(informed(Latent.constant(offset, setting.scales[place], sample.count), structure))
     return blanks

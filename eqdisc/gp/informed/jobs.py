@@ -29,6 +29,7 @@ from eqdisc.priors import (
     Periodic,
     Prior,
     Required,
+    Units,
 )
 
 
@@ -53,7 +54,7 @@ def suited(families: Sequence[Likelihood], priors: Sequence[Prior]) -> list[Like
 
     on_the_mean = [one for one in priors if one.parameter in (None, "mean")]
     odd = any(isinstance(one, Odd) or (isinstance(one, Invariant) and one.sign < 0) for one in on_the_mean)
-    any_link = Monotonic, Bounds, Periodic, Even, Exchange, Invariant, Required, Forbidden
+    any_link = Monotonic, Bounds, Periodic, Even, Exchange, Invariant, Required, Forbidden, Units
     kept = list(filter(has_parameters, families)) or list(families)
     if odd or not all(isinstance(one, any_link) for one in on_the_mean):
         kept = [one for one in kept if is_linear(one) or (one.density.discrete and not odd)] or kept

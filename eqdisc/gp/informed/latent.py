@@ -8,9 +8,11 @@ import numpy as np
 from scipy import linalg
 
 from eqdisc.arrays import Array
+from eqdisc.dimensions.recasting import finite
 from eqdisc.formulas.evaluation import Columns, evaluate, jacobian
 from eqdisc.formulas.expression import Expression, Number, constants, variables, with_constants
 from eqdisc.gp.axis import Axis
+from eqdisc.gp.informed.scaling import Scaling
 from eqdisc.gp.latent import Design, Latent
 from eqdisc.gp.posterior import axes_of
 from eqdisc.gp.terms import Points, design, features
@@ -27,6 +29,7 @@ class Structure:
         known_sd: The prior sd of each of the known part's constants. Their slopes are the last features.
         barred: Sets of inputs that no term may hold.
         closed: Whether f is its features and nothing more, as it must be for an equality to bind its draws.
+        scaling: What units do to the offset and the terms.
     """
 
     sources: Mapping[str, Axis]
@@ -35,6 +38,7 @@ class Structure:
     known_sd: Array = field(default_factory=lambda: np.zeros(0))
     barred: tuple[frozenset[str], ...] = ()
     closed: bool = False
+    scaling: Scaling = field(default_factory=Scaling)
 
     @cached_property
     def names(self) -> dict[int, str]:
@@ -49,7 +53,8 @@ class InformedLatent(Latent):
 
     @cached_property
     def inputs(self) -> tuple[str, ...]:
-        names = [self.structure.names[axis.column] for axis in self._term_axes]
+        scaling = self.structure.scaling
+        names = [name for axis in self._term_axes for name in self._behind(axis.column)] + [*scaling.inputs]
         moved = [name for one in self.structure.group for name in one.inputs]
         return tuple(dict.fromkeys([*names, *moved, *variables(self.structure.known)]))
 
@@ -63,13 +68,19 @@ class InformedLatent(Latent):
         return super().nugget * (1e-10 if self.structure.closed else 1)
 
     def admits(self, inputs: tuple[int, ...]) -> bool:
-        return not any(one <= {self.structure.names[i] for i in inputs} for one in self.structure.barred)
+        behind, own = {name for i in inputs for name in self._behind(i)}, self.structure
+        hidden = any(own.names[i] in own.scaling.hidden for i in inputs)
+        return not hidden and not any(one <= behind for one in own.barred)
 
     def located(self, points: Points) -> Points:
         return self._located(self._columns(points), points.count)
 
     def baseline(self, points: Points) -> Array | float:
-        return self.offset + evaluate(self.structure.known, self._columns(points))
+        gain, shift = self.structure.scaling.at(columns := self._columns(points), points.count)
+        return gain * self.offset + shift + evaluate(self.structure.known, columns)
+
+    def gain(self, points: Points) -> Array | float:
+        return self.structure.scaling.at(self._columns(points), points.count)[0]
 
     def design(self, points: Points) -> Design:
         return self.design_at(self._columns(points), points.count)
@@ -82,12 +93,18 @@ class InformedLatent(Latent):
             matrix, left = design(self.terms, next(images))
         else:
             matrix, left = features(self.terms, next(images)), np.zeros(count)
-        for one, points in zip(group[1:], images, strict=True):
-            matrix += one.sign * features(self.terms, points)
+        gains, shifts = np.swapaxes(
+            [self.structure.scaling.at(one.moved(columns), count) for one in group], 0, 1
+        )
+        matrix *= gains[0]
+        for one, points, gain in zip(group[1:], images, gains[1:], strict=True):
+            matrix += one.sign * gain * features(self.terms, points)
         known, slopes = jacobian(self.structure.known, {"": left, **columns})
         if len(group) > 1 or len(known_sd):
             matrix = np.vstack([matrix / len(group), slopes[: len(known_sd)] * known_sd[:, None]])
-        return Design(matrix, left + self.nugget, self.offset + known)
+        return Design(
+            matrix, left * gains[0] ** 2 + self.nugget, (self.offset * gains + shifts).mean(axis=0) + known
+        )
 
     def at(self, columns: Columns, count: int) -> Array:
         """Return the mean of f."""
@@ -113,10 +130,13 @@ class InformedLatent(Latent):
         return {name: points.column(self.structure.sources[name]) for name in self.inputs}
 
     def _located(self, columns: Columns, count: int) -> Points:
-        names = self.structure.names
-        return Points.at(
-            self._term_axes, {a.column: columns[names[a.column]] for a in self._term_axes}, count
-        )
+        names, derived = self.structure.names, self.structure.scaling.derived
+        own = {axis.column: names[axis.column] for axis in self._term_axes}
+        values = {i: finite(derived[n], columns) if n in derived else columns[n] for i, n in own.items()}
+        return Points.at(self._term_axes, values, count)
+
+    def _behind(self, column: int) -> tuple[str, ...]:
+        return self.structure.scaling.columns_of(self.structure.names[column])
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

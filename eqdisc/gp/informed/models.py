@@ -40,7 +40,8 @@ class LatentModel:
         terms = list(latent.terms[:1])
         for term, block in zip(latent.terms[1:], every[1:], strict=True):
             inputs = {latent.structure.names[i] for i in term.inputs}
-            kept[block] = self.condition.along <= inputs or len(latent.structure.group) > 1
+            mixed = len(latent.structure.group) > 1 or not latent.structure.scaling.plain
+            kept[block] = self.condition.along <= inputs or mixed
             terms += [term] * bool(kept[block.start])
         return replace(latent, terms=tuple(terms), mean=latent.mean[kept]), kept
 

@@ -65,8 +65,8 @@ def lines(
 ) -> Linearised:
     """Linearise a condition at enough sites to bind every direction of the weights that it can."""
     place = condition.subject.place
-    if change_of(condition):
-        # The terms themselves must have the symmetry, or components would not.
+    if change_of(condition) and latents[place].structure.scaling.plain:
+        # The terms themselves must have the symmetry, or components would not. Under a scale they cannot.
         latents, trial = [*map(ungrouped, latents)], trial and ungrouped(trial)
     model, own = LatentModel(plan.setting.likelihood, latents, condition, trial), trial or latents[place]
     fixed = {own.structure.sources[name].column for name in condition.table if name in own.structure.sources}

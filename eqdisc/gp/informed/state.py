@@ -11,8 +11,9 @@ from eqdisc.gp.axis import Axis
 from eqdisc.gp.informed.latent import Conditioned, InformedLatent, Structure
 from eqdisc.gp.informed.plan import Plan
 from eqdisc.gp.informed.posterior import InformedPosterior
+from eqdisc.gp.informed.scaling import Scaling
 from eqdisc.gp.informed.setting import TableSetting
-from eqdisc.gp.posterior import Posterior
+from eqdisc.gp.posterior import Posterior, axes_of
 from eqdisc.priors import Prior
 from eqdisc.priors.box import Box
 from eqdisc.priors.verdicts import Verdict
@@ -26,8 +27,10 @@ def to_state(posterior: InformedPosterior, axes: Sequence[Axis]) -> State:
 
     def structure(latent: InformedLatent) -> State:
         own, lower = latent.structure, np.tril_indices(len(latent.mean))
+        sources = {own.names[axis.column]: axis for axis in axes_of(latent.terms)}
+        sources |= {name: own.sources[name] for name in latent.inputs}
         return {
-            "sources": {name: axes.index(own.sources[name]) for name in latent.inputs},
+            "sources": {name: axes.index(axis) for name, axis in sources.items()},
             "known": serialise.to_json(own.known),
             "known_sd": own.known_sd,
             "closed": own.closed,
@@ -61,7 +64,7 @@ def from_state(state: State, plain: Posterior, schema: Schema, axes: Sequence[Ax
         None,
         state["observed"],
     )
-    plan, latents = Plan.of([Prior.from_json(one) for one in state["priors"]], setting), []
+    plan, latents = Plan.of([Prior.from_json(one) for one in state["priors"]], setting), list[Conditioned]()
     for latent, saved, demands in zip(plain.latents, state["latents"], plan.demands, strict=True):
         sources, root = (
             {name: axes[i] for name, i in saved["sources"].items()},
@@ -69,8 +72,9 @@ def from_state(state: State, plain: Posterior, schema: Schema, axes: Sequence[Ax
         )
         root[np.tril_indices(len(root))] = saved["root"]
         known = serialise.from_json(saved["known"])
+        scaling = Scaling.of(schema, plain.likelihood, len(latents))
         structure = Structure(
-            sources, demands.group, known, saved["known_sd"], demands.barred, saved["closed"]
+            sources, demands.group, known, saved["known_sd"], demands.barred, saved["closed"], scaling
         )
         latents.append(Conditioned.of(latent, structure, latent.mean, root, saved["divergence"]))
     return InformedPosterior(

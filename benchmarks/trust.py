@@ -1,0 +1,75 @@
+"""How often intervals hold what they should: component bands, and predictive intervals on real tables."""
+
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import eqdisc
+from benchmarks.families import ROWS, random_case
+from eqdisc.likelihoods import FAMILIES
+
+SEEDS, FOLDS = 10, 3
+COVERAGE = "coverage of 90% interval"
+PLACE = ["lat", "lon"]
+# Each GFS table's target, and the columns that would give it away.
+GFS = {
+    "rain": ("precip", []),
+    "cloud": ("cloud_total", ["cloud_low", "cloud_mid", "cloud_high"]),
+    "gravity_wave": ("gw_stress", ["gw_stress_u", "gw_stress_v"]),
+}
+SMALL = ["uci/airfoil", "uci/autompg", "uci/concrete", "uci/pumadyn8nh", "laws/mcycle"]
+
+
+def bands():
+    """The true components are the centre's three curves, each less its mean over the rows."""
+    covered = defaultdict(list)
+    for name, seed in ((name, seed) for name in FAMILIES for seed in range(SEEDS)):
+        X, y, _ = random_case(name, np.random.default_rng(seed), ROWS)
+        rng = np.random.default_rng(seed)
+        rng.uniform(-1, 1, (5, ROWS))
+        a, b, c, wave = rng.uniform(0.4, 1, 4)
+        truths = {"x0": a * X[:, 0], "x1": b * np.sin(4 * wave * X[:, 1]), "x2": c * X[:, 2] ** 2}
+        model = eqdisc.AdditiveGP(name).fit(X, y)
+        centre = model.likelihood_.parameters[len(model.likelihood_.atoms)].name
+        found = {one.inputs: one for one in model.components_ if one.parameter == centre}
+        for column, (key, truth) in enumerate(truths.items()):
+            if (key,) in found:
+                mean, sd = found[key,].predict(X[:, column])
+                covered[name].append(np.mean(np.abs(mean - mean.mean() - truth + truth.mean()) < 1.96 * sd))
+    for name, shares in covered.items():
+        print(f"{name:25} 95% bands cover {np.mean(shares):.1%}, in {len(shares)} of {3 * SEEDS} components")
+
+
+def _coverage(train, test, target, **options):
+    figures = eqdisc.discover(train, target, engine="builtin", validation=None, **options).score(test).figures
+    return np.array([figures[model][COVERAGE] for model in ("GP", "equation")])
+
+
+def _report(title, shares):
+    print(f"{title:25} 90% intervals cover {shares[0]:.1%} (GP) and {shares[1]:.1%} (equation)", flush=True)
+
+
+def real_tables(data):
+    for name in SMALL:
+        table = pd.read_csv(data / f"{name}.csv")
+        fold = np.random.default_rng(0).permutation(len(table)) % FOLDS
+        parts = [_coverage(table[fold != k], table[fold == k], table.columns[-1]) for k in range(FOLDS)]
+        _report(name, np.mean(parts, axis=0))
+    for name, (target, leaks) in GFS.items():
+        days = [
+            pd.read_csv(data / "climate" / f"gfs_{name}_{day}.csv.gz") for day in ("20110115", "20111011")
+        ]
+        _report(f"GFS {name}", _coverage(*days, target, exclude=PLACE + leaks))
+    table = pd.read_csv(data / "climate" / "weather_aus.csv.gz")
+    early = table.Date < "2018"
+    _report(
+        "Australia, as it is", _coverage(table[early], table[~early], "RISK_MM", exclude=["RainTomorrow"])
+    )
+
+
+def run(data: Path | None) -> None:
+    bands()
+    if data is not None:
+        real_tables(data)
