@@ -91,6 +91,9 @@ class System:
         start, free, _ = self.surface
         if not free.shape[1]:
             return start, free, 0.0
+        if not groups and free.shape[1] == len(start):
+            sds = np.sqrt(self.variances[self.owners])
+            return start, np.diag(sds), -float(np.log(sds).sum())
         gram = sum(
             (one.gram / one.noise for one in groups), np.diag(np.append(1 / self.variances[self.owners], 0))
         )
@@ -113,10 +116,11 @@ class System:
         shrunk = (before**2).sum(axis=1) - (after**2).sum(axis=1)
         determined = np.bincount(self.owners, shrunk, len(squares)).clip(0) / self.variances
         evidence, groups = prior_log - log - (squares / self.variances).sum() / 2, []
+        covariance = after @ after.T
         for one in self.groups:
             evidence -= (one.at(mean) / one.noise + one.count * np.log(one.noise)) / 2
             if one.learned:
-                used = (one.gram[:-1, :-1] @ after * after).sum() / one.noise
+                used = (one.gram[:-1, :-1] * covariance).sum() / one.noise
                 one = replace(one, noise=float(np.clip(one.at(mean) / max(one.count - used, 0.5), *_NOISE)))
             groups.append(one)
         new = ((squares + _ANCHOR * self.variances) / (determined + _ANCHOR)).clip(*_VARIANCES)

@@ -25,6 +25,8 @@ Inputs = tuple[int, ...]
 _FEW_INPUTS = 4
 # The most features of a term, by whether it must follow an equality to many digits.
 _MAX_FEATURES = {False: 120, True: 330}
+# The features that all interactions share, since a trial costs the cube of their number.
+_BUDGET = 600
 # In nats: what a rung shorter than SMOOTH costs, and what a term of the priors' own inputs does.
 _ROUGHNESS, _NAMED_PRICE = 0.4, 1.0
 # Variances in units of the latent's squared scale: a first guess, a required term's least, a rough term's.
@@ -111,7 +113,7 @@ class Tuner:
         self, sets: Sequence[Inputs], lengthscales: Mapping[int, float], near: Kernel | None = None
     ) -> Kernel:
         """Return these terms with their best variances, starting from those of a like kernel."""
-        trial = self._latent([self._term(one, lengthscales) for one in sets])
+        trial = self._latent([self._term(one, lengthscales, sets) for one in sets])
         known = near.variances() if near else {}
         start = np.array([1.0, *(max(known.get(one, _FIRST_VARIANCE), 1e-6) for one in sets)])
         evidence, system = self.problem.system(trial, start, near.noises if near else ()).optimised(_UPDATES)
@@ -157,15 +159,19 @@ class Tuner:
         size = 1 + sum(map(len, terms)) + len(self._blank.structure.known_sd)
         return replace(self._blank, terms=(self._blank.terms[0], *terms), mean=np.zeros(size))
 
-    def _term(self, inputs: Inputs, lengthscales: Mapping[int, float]) -> Term:
+    def _term(self, inputs: Inputs, lengthscales: Mapping[int, float], among: Sequence[Inputs] = ()) -> Term:
         fine, scale = bool(self._fine.intersection(inputs)), self._blank.scale
         bases = [self._axes[i].basis(lengthscales[i]) for i in inputs]
-        whole = Term.leading(bases, scale**2, _MAX_FEATURES[fine] + 1)
+        share = 2 ** len(inputs) / max(sum(2 ** len(one) for one in among if len(one) > 1), 1)
+        most = min(
+            _MAX_FEATURES[fine], _MAX_FEATURES[False] if len(inputs) == 1 else max(round(share * _BUDGET), 15)
+        )
+        whole = Term.leading(bases, scale**2, most + 1)
         # What a feature must hold of the variance to be seen, even if the noise turns out far smaller.
         rows = self.problem.sample.count
         least = 1e-14 if fine else 1e-4 / rows / max(1, 0.01 * self.problem.working[2].mean() * scale**2)
         # Cutting by size and not by count keeps both of two features that trade places.
-        least = max(least, 1.001 * whole.eigenvalues[-1] * (len(whole) > _MAX_FEATURES[fine]))
+        least = max(least, 1.001 * whole.eigenvalues[-1] * (len(whole) > most))
         return Term(
             whole.bases, whole.variance, whole.degrees[: max(np.count_nonzero(whole.eigenvalues > least), 1)]
         )
