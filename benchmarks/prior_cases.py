@@ -7,12 +7,16 @@ import numpy as np
 import pandas as pd
 from scipy import integrate
 
+import eqdisc
 from eqdisc import priors as p
 
 
 @dataclass(frozen=True)
 class Case:
-    """Rows are drawn evenly from `seen`, and the error is that of the mean over `ranges`."""
+    """Rows are drawn evenly from `seen`, and the error is that of the mean over `ranges`.
+
+    With `slope`, a column holds noisy derivatives. With `proxy`, v follows u in the rows, but not in the test.
+    """
 
     priors: list
     truth: Callable
@@ -21,6 +25,7 @@ class Case:
     noise: float
     seen: dict = field(default_factory=dict)
     slope: Callable | None = None
+    proxy: bool = False
 
     def inputs(self, count, rng, ranges=None):
         return pd.DataFrame(
@@ -30,8 +35,59 @@ class Case:
     def table(self, seed):
         rng = np.random.default_rng(seed)
         x = self.inputs(self.rows, rng, self.ranges | self.seen)
+        x = x.assign(v=x.u + 0.1 * rng.normal(size=self.rows)) if self.proxy else x
         extra = {"slope": self.slope(**x) + self.noise * rng.normal(size=self.rows)} if self.slope else {}
         return x.assign(y=self.truth(**x) + self.noise * rng.normal(size=self.rows), **extra)
+
+    def fits(self, seed):
+        """Return the result without the priors, and with them."""
+        table, settings = (
+            self.table(seed),
+            {"likelihood": "gaussian", "engine": "builtin", "validation": None},
+        )
+        return [
+            eqdisc.discover(table, "y", list(self.ranges), priors=one, **settings)
+            for one in ([], self.priors)
+        ]
+
+    def errors(self, seed):
+        """Return the test RMSE of the GP without and with the priors, and then of the equation."""
+        test, fits = self.inputs(1000, np.random.default_rng(1000 + seed)), self.fits(seed)
+        return [_rms(one.predict(test) - self.truth(**test)) for one in (*(f.model for f in fits), *fits)]
+
+
+@dataclass(frozen=True)
+class FieldCase(Case):
+    """The truth is the pair (p, q). Without the prior, each is fitted alone."""
+
+    def table(self, seed):
+        rng = np.random.default_rng(seed)
+        x = self.inputs(self.rows, rng)
+        return x.assign(
+            **dict(zip("pq", self.truth(**x) + self.noise * rng.normal(size=(2, self.rows)), strict=True))
+        )
+
+    def fits(self, seed):
+        table, settings = (
+            self.table(seed),
+            {"likelihood": "gaussian", "engine": "builtin", "validation": None},
+        )
+        alone = [eqdisc.discover(table, target, list(self.ranges), **settings) for target in "pq"]
+        return alone, eqdisc.discover_field(table, self.priors, engine="builtin")
+
+    def predictions(self, seed, x):
+        """Return the field in the order of `errors`, each of shape (2, rows)."""
+        alone, field = self.fits(seed)
+        apart = [np.array([one.predict(x) for one in pair]) for pair in ([one.model for one in alone], alone)]
+        return apart[0], field.model.predict(x).to_numpy().T, apart[1], field.predict(x).to_numpy().T
+
+    def errors(self, seed):
+        test = self.inputs(1000, np.random.default_rng(1000 + seed))
+        return [_rms(one - self.truth(**test)) for one in self.predictions(seed, test)]
+
+
+def _rms(errors):
+    return float(np.sqrt(np.mean(np.square(errors))))
 
 
 def _swing(t):
@@ -83,6 +139,20 @@ CASES = {
     "bounds": Case(
         [p.Bounds(0, 1, over={"x": (0, 8)})], lambda x: np.clip(0.5 + np.sin(x), 0, 1), {"x": (0, 8)}, 20, 0.1
     ),
+    "divergence-free": FieldCase(
+        [p.DivergenceFree({"p": "u", "q": "v"})],
+        lambda u, v: np.array([np.sin(2.5 * u) * np.cos(2.5 * v), -np.cos(2.5 * u) * np.sin(2.5 * v)]),
+        _SQUARE,
+        20,
+        0.1,
+    ),
+    "curl-free": FieldCase(
+        [p.CurlFree({"p": "u", "q": "v"})],
+        lambda u, v: -4 * np.array([u, v]) * np.exp(-3 * (u**2 + v**2)),
+        _SQUARE,
+        20,
+        0.1,
+    ),
     "residual": Case(
         [p.Residual("d(y, t, t) + c*d(y, t) + k*sin(y) = 0", over={"t": (0, 10)})],
         _swing,
@@ -110,5 +180,5 @@ CASES = {
         20,
         0.4,
     ),
-    "forbidden": Case([p.Forbidden("v")], lambda u, v: np.sin(3 * u), _SQUARE, 12, 0.2),
+    "forbidden": Case([p.Forbidden("v")], lambda u, v: u, _SQUARE, 20, 0.3, proxy=True),
 }

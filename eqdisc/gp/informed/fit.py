@@ -26,6 +26,7 @@ from eqdisc.gp.latent import Latent
 from eqdisc.gp.rows import AnyRows
 from eqdisc.gp.solver import FINE, solve
 from eqdisc.gp.training import HEADROOM, observed, train
+from eqdisc.gp.working import working_problems
 from eqdisc.likelihoods.links import LOG
 from eqdisc.priors import Monotonic, Periodic, Prior, Units
 from eqdisc.priors.verdicts import Verdict
@@ -168,17 +169,24 @@ class Informer:
         self, priors: Sequence[Prior], free: Sequence[InformedLatent], elbo: float
     ) -> list[tuple[float, bool]]:
         """Return the nats against each prior, and whether they are strong. Only a strong case is split up."""
-        rows, strong = self.place(self.axes), partial(is_strong, rows=self.sample.count)
-        factors = self.setting.likelihood.for_fitting(self.sample.y).factors
-        without = sum(
-            solve(observed(rows, one), one, free[one.latents], replace(FINE, passes=0)).elbo
-            for one in factors
-        )
-        together = [(without - elbo, strong(without - elbo))] * len(priors)
+        rows, factors = self.place(self.axes), self.setting.likelihood.for_fitting(self.sample.y).factors
+        own = [observed(rows, one) for one in factors]
+        fits = [
+            solve(x, one, free[one.latents], replace(FINE, passes=0))
+            for x, one in zip(own, factors, strict=True)
+        ]
+        # Rows that share their errors are worth fewer independent ones.
+        dispersion = working_problems(own[-1], factors[-1], fits[-1])[0].dispersion
+
+        def against(informed: float) -> tuple[float, bool]:
+            nats = (sum(one.elbo for one in fits) - informed) / dispersion
+            return nats, is_strong(nats, self.sample.count)
+
+        together = [against(elbo)] * len(priors)
         if len(priors) == 1 or not together[0][1]:
             return together
-        alone = [without - self._impose([one], free)[1] for one in priors]
-        return [(nats, strong(nats)) for nats in alone] if strong(max(alone)) else together
+        alone = [against(self._impose([one], free)[1]) for one in priors]
+        return alone if any(strong for _, strong in alone) else together
 
 
 def is_strong(nats: float, rows: int) -> bool:
