@@ -15,7 +15,7 @@ from eqdisc import priors as p
 class Case:
     """Rows are drawn evenly from `seen`, and the error is that of the mean over `ranges`.
 
-    With `slope`, a column holds noisy derivatives. With `proxy`, v follows u in the rows, but not in the test.
+    With `slope`, a column holds noisy derivatives. With `proxy`, v follows u in the rows but not the test.
     """
 
     priors: list

@@ -25,10 +25,8 @@ def scarce(names=CASES):
             f"{a:.3f} | {b:.3f} | {gain:.1f}"
             for (a, b), gain in zip(errors.reshape(2, 2), gains[-1], strict=True)
         )
-        print(
-            f"| {name} | {CASES[name].rows} | {gp} | {equation} | {(time.process_time() - start) / SEEDS:.1f} s |",
-            flush=True,
-        )
+        seconds = (time.process_time() - start) / SEEDS
+        print(f"| {name} | {CASES[name].rows} | {gp} | {equation} | {seconds:.1f} s |", flush=True)
     print("Median gain: GP {:.1f}, equation {:.1f}".format(*np.median(gains, axis=0)))
 
 
@@ -40,10 +38,8 @@ def clouds(data):
         found = eqdisc.discover(train, "cloud_total", exclude=exclude, priors=priors, engine="builtin")
         rmse = [np.sqrt(np.mean((one.predict(test) - y) ** 2)) for one in (found.model, found)]
         nll = [-found.model.log_prob(test, y).mean(), -found.log_prob(test).mean()]
-        print(
-            f"{priors}: RMSE GP {rmse[0]:.4f}, equation {rmse[1]:.4f}; NLL GP {nll[0]:.4f}, equation {nll[1]:.4f}; {time.process_time() - start:.0f} s of CPU",
-            flush=True,
-        )
+        print(priors, "RMSE: GP {:.4f}, equation {:.4f}. NLL: {:.4f}, {:.4f}.".format(*rmse, *nll), end=" ")
+        print(f"{time.process_time() - start:.0f} s of CPU", flush=True)
     print(found.prior_checks[["prior", "gp", "equation", "evidence", "contradicted"]])
 
 

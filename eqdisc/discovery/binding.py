@@ -45,7 +45,8 @@ _FEW_ROWS = 500
 _MAX_HANDICAP = 200.0
 # In nats: how closely rivals are fitted, and how far the best may trail the GP before polynomials are tried.
 _ROUGH, _TRAILING = 0.3, 12.0
-_FINALISTS = 3
+# So many equations are pruned, if they are within the nats that dropping a term or two could save.
+_FINALISTS, _PRUNING_GAIN = 3, 10.0
 
 
 def distil_under_priors(
@@ -85,7 +86,9 @@ def distil_under_priors(
                 one.fit.loss for one in binder.equations
             ) < gp + _TRAILING + 0.05 * len(rows):
                 break
-            binder.offer((*others[:centre], polynomial, *others[centre + 1 :]))
+            binder.offer(
+                (*others[:centre], polynomial, *others[centre + 1 :]), spare=4 * settings.max_constants
+            )
         chosen, equations = binder.choose()
     return replace(found, front=pareto(equations, chosen, found.dispersion.price), chosen=chosen)
 
@@ -100,10 +103,16 @@ class _Binder:
         self._seen: set[tuple[str, ...]] = set()
         self.equations: list[Fitted] = []
 
-    def offer(self, rest: Trees, allowed: Any = None) -> None:
-        """Try formulas that lack the known parts, as they are and in a few other shapes."""
+    def offer(self, rest: Trees, allowed: Any = None, spare: int = 0) -> None:
+        """Try formulas that lack the known parts, as they are and in a few other shapes.
+
+        Args:
+            spare: So many constants are tried in any case.
+        """
         for trees in dict.fromkeys([rest, _with_intercepts(rest), self._anchored(rest)]):
-            if (key := tuple(map(form, trees))) not in self._seen:
+            # The priors may decide many of the constants, but seldom most.
+            few = len(constants(*trees)) <= max(2 * min(self._limit, len(self._rows) / 2), spare)
+            if few and (key := tuple(map(form, trees))) not in self._seen:
                 self._seen.add(key)
                 whole = tuple(known + tree for known, tree in zip(self._laws.known, trees, strict=True))
                 self.equations += [
@@ -125,7 +134,12 @@ class _Binder:
                 "state an Operator as a Residual, or use AdditiveGP, which does keep them."
             )
         within.sort(key=self._cost)
-        within += [self._pruned(one) for one in within[: _FINALISTS if within[0].allowed is None else 0]]
+        reach = self._cost(within[0]) + _PRUNING_GAIN
+        within += [
+            self._pruned(one)
+            for one in within[:_FINALISTS]
+            if one.allowed is None and self._cost(one) < reach
+        ]
         return min(within, key=self._cost), within
 
     def _cost(self, one: Fitted) -> float:

@@ -59,7 +59,9 @@ def tie(parameter: str) -> Variable:
 
 def untie(likelihood: Likelihood, trees: Sequence[Expression]) -> tuple[Expression, ...]:
     """Write each tie out in full. Constants are named first, so that their copies stay one."""
-    named = name_constants(trees)
+    named, used = name_constants(trees), variables(*trees)
+    if not any(tie(one.name).name in used for one in likelihood.parameters):
+        return named
     pairs = zip(likelihood.parameters, named, strict=True)
     definitions = {tie(p.name).name: p.link.inverse(tree, TREES) for p, tree in pairs}
     return tuple(substitute(tree, definitions) for tree in named)

@@ -247,20 +247,27 @@ def replace_constants(expressions: Sequence[Expression], new: Sequence[Expressio
 
 def name_constants(trees: Sequence[Expression]) -> tuple[Expression, ...]:
     """Call the unnamed constants c1, c2, … from left to right."""
-    distinct = slots(trees)[1]
-    taken = {constant.name for constant in distinct}
+    places, distinct = slots(trees)
+    if None not in (taken := {constant.name for constant in distinct}):
+        return tuple(trees)
     fresh = (name for number in range(1, 2 * len(distinct) + 1) if (name := f"c{number}") not in taken)
-    return replace_constants(trees, [Constant(one.value, one.name or next(fresh)) for one in distinct])
+    named = [Constant(one.value, one.name or next(fresh)) for one in distinct]
+    return _with_leaves(trees, (named[place] for place in places))
 
 
 def with_constants(expressions: Sequence[Expression], values: Array) -> tuple[Expression, ...]:
     """Return the trees with new values for their fitted constants, in the order of `constants`."""
-    new = iter(np.asarray(values, dtype=float)[slots(expressions)[0]].tolist())
+    (places, distinct), new = slots(expressions), np.asarray(values, dtype=float).tolist()
+    return _with_leaves(expressions, (Constant(new[place], distinct[place].name) for place in places))
+
+
+def _with_leaves(expressions: Sequence[Expression], leaves: Iterator[Constant]) -> tuple[Expression, ...]:
+    """Return the trees with other constants. Their shape stays, so nothing needs to be gathered again."""
 
     def rebuild(node: Expression) -> Expression:
         if isinstance(node, Apply) and node.fitted:
             return Apply(node.operator, tuple([rebuild(argument) for argument in node.arguments]))
-        return Constant(next(new), node.name) if isinstance(node, Constant) else node
+        return next(leaves) if isinstance(node, Constant) else node
 
     return tuple(map(rebuild, expressions))
 

@@ -16,7 +16,7 @@ from eqdisc.symbolic.rules import Rules
 
 # How many times a breach outweighs a like misfit to the data, in turn. A projection removes what is left.
 _FORCES = (1e1, 1e4)
-_STEPS, _DESCENTS, _PROJECTIONS, _SEARCHED_SITES = 30, 12, 30, 600
+_STEPS, _DESCENTS, _PROJECTIONS, _SEARCHED_SITES = 15, 12, 30, 600
 # In nats. The margins of inequalities make smaller gains a matter of chance.
 _LEAST_GAIN = 1e-3
 # Relative to the function's scale: what is rounding in an equality, and in a constant's effect on one.

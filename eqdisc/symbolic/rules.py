@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -59,14 +59,17 @@ class Rules:
     def models(self, trees: Sequence[Expression]) -> Callable[[Condition], FormulaModel]:
         """Return what gives each condition its subject, less the terms that cannot affect it."""
         named = name_constants(trees)
-        names, subjects = [one.name for one in slots(named)[1]], {one.subject for one in self.conditions}
-        wholes = {subject: self.pick(named, subject) for subject in subjects}
+        names = [one.name for one in slots(named)[1]]
 
-        def model(condition: Condition) -> FormulaModel:
-            terms = operands(wholes[condition.subject], "add")
-            return FormulaModel(add(*(t for t in terms if condition.along <= set(variables(t)))), names)
+        @cache
+        def terms(subject: Subject) -> list[tuple[Expression, set[str]]]:
+            return [(term, set(variables(term))) for term in operands(self.pick(named, subject), "add")]
 
-        return model
+        @cache
+        def model(subject: Subject, along: frozenset[str]) -> FormulaModel:
+            return FormulaModel(add(*(term for term, inputs in terms(subject) if along <= inputs)), names)
+
+        return lambda condition: model(condition.subject, condition.along)
 
     def lines(self, trees: Sequence[Expression], *relations: Relation) -> tuple[Array, Array]:
         """Return the weighted errors of the conditions of these kinds at fixed sites, and their slopes."""
@@ -96,6 +99,7 @@ class Rules:
 
     def penalty(self, trees: Sequence[Expression], force: float) -> Quadratic:
         """Return the loss for breaches, in which those of exact conditions count `force` times."""
+        trees = name_constants(trees)
         parts = [(1.0, *self.lines(trees, Relation.MEASURED, Relation.SMALL))]
         if force:
             parts.append((np.sqrt(force), *self.lines(trees, Relation.ZERO, Relation.POSITIVE)))

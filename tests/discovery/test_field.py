@@ -44,7 +44,7 @@ def test_a_flow_derives_from_its_stream_function(flow):
     psi, new = flow.potentials["psi"], table(cells, 300) * 0.9
     assert sympy.simplify(slope(psi, "y") - flow.equations["u"]) == 0
     assert sympy.simplify(slope(psi, "x") + flow.equations["v"]) == 0
-    assert flow.predict(new).to_numpy().T == pytest.approx(np.array(cells(new.x, new.y)), abs=0.1)
+    assert pytest.approx(np.array(cells(new.x, new.y)), abs=0.1) == flow.predict(new).to_numpy().T
     assert not flow.prior_checks.contradicted.any()
 
 
