@@ -41,6 +41,19 @@ def test_the_page_on_the_gp_picks_the_family_that_it_names(run):
     assert np.abs(names["mean"] - np.sin(3 * names["grid"])).max() < 0.1
 
 
+def test_the_page_on_priors_learns_what_it_says(run):
+    names, (x, y) = run("priors.md"), sympy.symbols("x y")
+    assert names["found"].predict({"dose": [0.0, 0.25]}) == pytest.approx(
+        [0, 1.7 * (1 - np.exp(-0.325))], abs=0.08
+    )
+    assert [value for value, _ in names["model"].verdicts_[0].learned.values()] == pytest.approx(
+        [0.3, 4], rel=0.15
+    )
+    assert float(names["flow"].potentials["psi"].subs({x: 1, y: 1})) == pytest.approx(
+        np.sin(1) ** 2, abs=0.08
+    )
+
+
 def test_the_page_on_equations_finds_its_law(run):
     n, E, T = sympy.symbols("n E T")
     ratio = run("equations.md")["found"].mean / (n * sympy.exp(-E / T))
