@@ -1,5 +1,7 @@
 """XGBoostLSS, stopped early on a tenth of the rows. Depth 2 scored best of 2 to 4. XGBoost does yes or no."""
 
+from functools import partial
+
 import numpy as np
 import xgboost
 from xgboostlss.distributions.Beta import Beta
@@ -16,7 +18,7 @@ _NORMAL = Gaussian, lambda p: [p["loc"], np.log(p["scale"])]
 _FAMILIES = {
     "student-t": (StudentT, lambda p: [p["loc"], np.log(p["scale"]), np.log(p["df"] - 1)]),
     "gamma": (Gamma, lambda p: np.log([p.concentration / p.rate, p.concentration])),
-    "poisson": (Poisson, lambda p: np.log([p.rate])),
+    "poisson": (partial(Poisson, response_fn="exp"), lambda p: np.log([p.rate])),
     "log-link-gaussian": (Gaussian, lambda p: np.log([p["loc"].clip(1e-9), p["scale"]])),
     "beta": (
         Beta,
