@@ -59,6 +59,11 @@ class _View:
     factor: Expression
     definitions: dict[str, Expression] = field(default_factory=dict)
     leaders: tuple[Expression, ...] = ()
+    cost: float = np.inf
+
+    @property
+    def plain(self) -> bool:
+        return bool(self.leaders) and rough_length(self.leaders[0]) < _PLAIN
 
 
 @dataclass
@@ -73,6 +78,7 @@ class SimilarSearch:
     system: System
     any_degree: bool
     _views: list[_View] = field(default_factory=list)
+    _restarted: bool = False
 
     def __call__(self, target: SearchTarget) -> list[Candidate]:
         found = self._consistent(target, [target.candidate(guess, "units") for guess in target.guesses])
@@ -81,12 +87,15 @@ class SimilarSearch:
             for view in views:
                 self._views.append(view)
                 found += self._consistent(target, self._search_in(view, target))
-                plain = view.leaders and rough_length(view.leaders[0]) < _PLAIN
-                if plain and found and not leaves_a_pattern(ranked(found)[0].expression, target):
+                if view.plain and found and not leaves_a_pattern(ranked(found)[0].expression, target):
                     break
         else:
+            leading = min(self._views, key=lambda view: view.cost, default=None)
             for view in self._views:
-                found += self._consistent(target, self._search_in(view, target))
+                # A search in few groups is quick enough to start again, now that more rows show the form.
+                again = view is leading and len(view.groups) <= _FEW and not (view.plain or self._restarted)
+                found += self._consistent(target, self._search_in(view, replace(target, fresh=again)))
+            self._restarted = True
         # Some laws are plainer in the columns themselves, and there the best so far can be finished.
         if len(target.inputs) <= MAX_INPUTS:
             guesses = (*target.guesses, *(one.expression for one in ranked(found)[: 3 * (not target.fresh)]))
@@ -133,6 +142,7 @@ class SimilarSearch:
             found = self.search(
                 replace(target, inputs=inputs, points=points[known], values=values, sd=sd, guesses=guesses)
             )[: 2 * _KEPT]
+        view.cost = min((one.cost for one in found), default=np.inf)
         view.leaders = tuple(one.expression for one in found[:_KEPT])
         trees = [restated(one.expression, view.groups, view.factor) - offset for one in found]
         trees = [substitute(tree, view.definitions) for tree in trees]

@@ -23,7 +23,7 @@ def restated(tree: Expression, definitions: Mapping[str, Expression], scale: Exp
     inner = substitute(tree, dict(definitions))
     spellings = [scale * inner, add(*(scale * term for term in operands(inner, "add")))]
     spellings = [tidy(one) for one in spellings]
-    return min([*spellings, tidy(_cleared(spellings[0]))], key=description_length)
+    return min([*spellings, *(tidy(_cleared(one)) for one in spellings)], key=description_length)
 
 
 def _cleared(node: Expression) -> Expression:
