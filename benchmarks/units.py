@@ -3,11 +3,14 @@
 The units are model-labelled, from what each symbol means in the equation's chapter.
 """
 
+import logging
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from benchmarks.feynman import recovery
+from benchmarks.prior_cases import Case
 from eqdisc.priors import Units
 
 # What a symbol usually stands for.
@@ -68,6 +71,14 @@ TARGETS = {
     "1/m": "III.15.27",
 }
 EXCEPTIONS = {"II.11.28": {"n": "m^-3", "alpha": "m^3"}}
+# The drag on a sphere, with Schiller and Naumann's coefficient, from few rows.
+DRAG = Case(
+    [Units({"rho": "kg/m^3", "v": "m/s", "d": "m", "mu": "Pa*s", "y": "N"})],
+    lambda rho, v, d, mu: 3 * np.pi * mu * v * d * (1 + 0.15 * (rho * v * d / mu) ** 0.687),
+    {"rho": (500, 1500), "v": (0.1, 0.5), "d": (0.02, 0.1), "mu": (0.2, 1)},
+    20,
+    0.005,
+)
 
 
 def units_of(name: str, columns: list[str]) -> Units:
@@ -78,11 +89,16 @@ def units_of(name: str, columns: list[str]) -> Units:
 
 
 def run(data: Path | None) -> None:
+    logging.disable(logging.WARNING)
+    errors = np.median([DRAG.errors(seed) for seed in range(20)], axis=0)
+    print(
+        "Drag, median RMSE without and with units: GP {:.2g}, {:.2g}; equation {:.2g}, {:.2g}".format(*errors)
+    )
     if data is None:
-        print("Needs --data, a folder with laws/feynman.csv.")
+        print("The Feynman equations need --data, a folder with laws/feynman.csv.")
         return
     laws = list(pd.read_csv(data / "laws" / "feynman.csv").itertuples(index=False))
-    for seed in range(3):
+    for seed in range(2):
         for label, priors in ("Without units", None), ("With units", units_of):
             print(f"{label}, seed {seed}")
             recovery(laws, 0.1, seed, priors)
