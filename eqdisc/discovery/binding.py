@@ -28,6 +28,7 @@ from eqdisc.formulas.expression import (
     constants,
     name_constants,
     operands,
+    slots,
     substitute,
     variables,
 )
@@ -47,6 +48,8 @@ _MAX_HANDICAP = 200.0
 _ROUGH, _TRAILING = 0.3, 12.0
 # So many equations are pruned, if they are within the nats that dropping a term or two could save.
 _FINALISTS, _PRUNING_GAIN = 3, 10.0
+# In standard errors.
+_CLEAR = 10.0
 
 
 def distil_under_priors(
@@ -169,6 +172,8 @@ class _Binder:
                 terms = operands(tree, "add")
                 first = len(operands(known, "add")) * (known != Number(0.0))
                 for gone in range(first, len(terms) if len(terms) > 1 else 0):
+                    if _is_clear(best, terms[gone]):
+                        continue
                     shorter = add(*terms[:gone], *terms[gone + 1 :])
                     options.append(
                         self._bound((*best.trees[:place], shorter, *best.trees[place + 1 :]), None, _ROUGH)
@@ -219,6 +224,15 @@ class _Binder:
                 value = -substitute(one.formula, {**at, JET.name: Number(0.0)})
                 changed[place] = add(value, *(t - substitute(t, at) for t in terms))
         return tuple(changed)
+
+
+def _is_clear(fitted: Fitted, term: Expression) -> bool:
+    """Say whether a term's coefficient is so far from zero that no refit could do without it."""
+    lead, every = operands(term, "mul")[0], slots(fitted.trees)[1]
+    return (
+        isinstance(lead, Constant)
+        and abs(lead.value) > _CLEAR * fitted.fit.standard_errors[every.index(lead)]
+    )
 
 
 def _with_intercepts(trees: Trees) -> Trees:

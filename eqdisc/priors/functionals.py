@@ -19,6 +19,8 @@ from eqdisc.priors.box import Box
 
 # As a share of the range. It is two steps of the GP's tables, whose interpolation error then cancels.
 STEP = 3 / 1019
+# Longer steps for higher orders, which would magnify rounding too much.
+_STRIDES = {1: 1, 2: 1, 3: 4, 4: 8}
 # Points beyond the least that a derivative needs. Each pair gains two orders of accuracy.
 _EXTRA_POINTS = 7
 # Gauss–Legendre panels of 8 nodes along each input of an integral, by the number of its inputs.
@@ -71,7 +73,18 @@ class Partial:
         whole = _ITSELF
         for name, order in Counter(self.inputs).items():
             count = order + 1 + self.extra - (self.extra > 0 and order % 2 == 0)
-            x, step, (low, high) = sites[name], self.step * box.span(name), box.limits[name]
+            low, high = box.limits[name]
+            # Whole multiples of the last digit make the points exactly even, whatever the input's offset.
+            digit = np.spacing(2 * max(abs(low), abs(high)))
+            step = max(round(self.step * _STRIDES[order] * (high - low) / digit), 1) * digit
+            x = (
+                np.where(
+                    sites[name] < (low + high) / 2,
+                    np.ceil(sites[name] / digit),
+                    np.floor(sites[name] / digit),
+                )
+                * digit
+            )
             # Near an end the points lean inward, since a formula may not be defined beyond it.
             before = np.clip(count // 2, count - 1 - (high - x) // step, (x - low) // step)
             before = np.clip(before, 0, count - 1).astype(int)
@@ -80,7 +93,10 @@ class Partial:
         return whole
 
     def size(self, box: Box) -> float:
-        return 1 / math.prod(map(box.span, self.inputs))
+        # From the third derivative on, the measure is a full wave across the box.
+        return math.prod(
+            (1 if len(self.inputs) < 3 else 2 * math.pi) / box.span(name) for name in self.inputs
+        )
 
 
 @cache

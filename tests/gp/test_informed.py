@@ -78,6 +78,14 @@ def test_a_linear_operator_leaves_only_its_solutions():
     assert weights[:, 0] == pytest.approx([np.cos(1), np.sin(1)], abs=0.15)
 
 
+@pytest.mark.parametrize("order", [2, 3, 4])
+def test_a_vanishing_derivative_leaves_a_polynomial_whatever_the_offset(order):
+    x, y = table(lambda x: np.exp(x - 1000), noise=0.02, x=(1000, 1001))
+    found = curves(fit([p.Operator(f"d(y{', x' * order}) = 0")], x, y), x=1000 + LINE)[0]
+    assert found == pytest.approx(np.polyval(np.polyfit(LINE, found, order - 1), LINE), abs=1e-6)
+    assert found == pytest.approx(np.polyval(np.polyfit(x.x - 1000, y, order - 1), LINE), abs=0.05)
+
+
 def test_a_harmonic_function_equals_its_mean_on_a_circle():
     x, y = table(lambda x, z: np.exp(2 * x) * np.cos(2 * z), x=(0, 1), z=(0, 1))
     model, angles = fit([p.Operator("d(y, x, x) + d(y, z, z) = 0")], x, y), 2 * np.pi * LINE[1:]

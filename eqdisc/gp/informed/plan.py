@@ -107,6 +107,11 @@ class Plan:
     def known(self) -> list[Known]:
         return [one for one in self.priors if isinstance(one, Known)]
 
+    def impossible(self, conditions: Sequence[Condition]) -> InputError:
+        """Return the error for conditions that nothing can keep together."""
+        priors = [*(one.prior for one in conditions), *self.known]
+        return contradiction(priors, "no smooth function of the allowed terms keeps all that is asked")
+
     @classmethod
     def of(cls, priors: Sequence[Prior], setting: TableSetting, rows: Columns | None = None) -> "Plan":
         """Check the priors against the table and each other. With its `rows`, first widen the box."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from eqdisc.arrays import Array
-from eqdisc.gp.informed.conditioning import corrected
+from eqdisc.gp.informed.corrections import corrected
 from eqdisc.gp.informed.latent import InformedLatent
 from eqdisc.gp.informed.plan import Plan
 from eqdisc.gp.posterior import Posterior

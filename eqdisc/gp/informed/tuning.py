@@ -6,6 +6,7 @@ With few rows, the priors decide what can be learned, so a search without them i
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
@@ -71,6 +72,26 @@ class Tuner:
         # Derivatives, which are all that rows show of a potential, magnify what a basis leaves out.
         if bent or not problem.plan.setting.observed:
             self._fine = set(range(len(axes)))
+
+    def changed(self, **changes: Any) -> "Tuner":
+        return Tuner(replace(self.problem, **changes), self._blank, self._axes, self._max_order)
+
+    def with_scanned_constants(self) -> "Tuner":
+        """Try each constant over four decades. About a flat first fit, a residual has no slope in them."""
+        inputs = tuple(sorted(self._named))
+        sets = list(dict.fromkeys([*((i,) for i in inputs), inputs[: self._max_order]]))
+        lengthscale, steps = (SMOOTH / 2, 41) if len(inputs) == 1 else (SMOOTH, 9)
+
+        def evidence(values: Mapping[str, float]) -> float:
+            return self.changed(constants=values).scored(sets, dict.fromkeys(inputs, lengthscale)).evidence
+
+        values = dict(self.problem.constants)
+        for name in [*self.problem.unknown] * 2:
+            best = max(
+                (values | {name: values[name] * x} for x in np.geomspace(0.01, 100, steps)), key=evidence
+            )
+            values = best if evidence(best) > evidence(values) + 0.5 else values
+        return self.changed(constants=values)
 
     def search(self, guide: InformedLatent) -> Kernel:
         """Scan the lengthscales for all candidate terms, and drop those that are not worth their price."""

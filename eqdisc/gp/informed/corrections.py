@@ -1,0 +1,68 @@
+"""Moving a solved latent's mean onto the conditions that its prior could not hold exactly."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from eqdisc.gp.informed.latent import InformedLatent, Reduced
+from eqdisc.gp.informed.models import LatentModel
+from eqdisc.gp.informed.plan import Plan
+from eqdisc.gp.informed.problem import lines
+from eqdisc.gp.informed.system import solve_exact
+from eqdisc.priors.conditions import Relation
+from eqdisc.priors.inequalities import TOLERANCE, Cuts, cut_move, cut_rows
+
+_MAX_CUTS, _SEARCHED_SITES = 80, 600
+# The correction of a nonlinear equality uses only directions that affect it by this much.
+_STRONG = 1e-5
+
+
+def walled(
+    plan: Plan,
+    latents: Sequence[InformedLatent],
+    latent: Reduced,
+    cuts: Sequence[Cuts],
+    rng: np.random.Generator,
+) -> tuple[Reduced, float]:
+    """Cut until no site fails. Return the latent within walls at the cuts, and its move in nats.
+
+    Args:
+        latents: All the latents on their own weights, this one among them.
+    """
+    latents, place = list(latents), cuts[0].condition.subject.place
+    mean, root, move = latent.mean, latent.root @ latent.basis.T, np.zeros(1)
+    for _ in range(_MAX_CUTS):
+        latents[place] = replace(latents[place], mean=latent.shift + latent.basis @ mean)
+        models = {
+            one.condition: LatentModel(plan.setting.likelihood, tuple(latents), one.condition) for one in cuts
+        }
+        if max(one.extend(models[one.condition], _SEARCHED_SITES, rng) for one in cuts) <= TOLERANCE:
+            break
+        found = cut_move(cuts, models.__getitem__, root, latent.basis @ (latent.mean - mean))
+        if found is None:
+            raise plan.impossible(plan.demands[place].conditions)
+        move, mean = found, latent.mean + found @ latent.root
+    if not move.any():
+        return latent, 0.0
+    slopes, values, margins = cut_rows(cuts, models.__getitem__)
+    normals = slopes.T @ latent.basis
+    walls = normals, normals @ mean - np.maximum(values - margins, 0)
+    return replace(latent, mean=mean, walls=walls), float(move @ move) / 2
+
+
+def corrected(plan: Plan, latents: Sequence[InformedLatent]) -> list[InformedLatent]:
+    """Return the latents with their means moved, by Newton's method, onto the nonlinear equalities."""
+    latents = list(latents)
+    for place in sorted(range(len(latents)), key=lambda i: i == plan.setting.centre):
+        exact = plan.demands[place].having(Relation.ZERO)
+        for _ in range(10 * any(one.subject.kind != "latent" for one in exact)):
+            found = [lines(plan, latents, one) for one in exact]
+            rows = np.hstack(
+                [np.vstack([x.weights, -x.residual]) / (x.unit * np.sqrt(len(x.residual))) for x in found]
+            )
+            step = solve_exact(rows / _STRONG)[0]
+            latents[place] = replace(latents[place], mean=latents[place].mean + step)
+            if np.abs(step @ rows[:-1]).max() < 1e-9:
+                break
+    return latents
