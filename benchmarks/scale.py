@@ -4,6 +4,7 @@ import logging
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ SIZES = [(100_000, 11), (1_000_000, 11), (10_000_000, 11), (100_000, 110), (1_00
 _LIMIT = 3600
 # Rows of one row group on the cluster, and passes over which its traffic is averaged.
 _GROUP, _PASSES = 250_000, 5
+_MANY = 1000
 _GRID = (180, 360)
 
 
@@ -84,8 +86,6 @@ def _loopback_bytes():
 
 def _one_pass(path, model):
     """Return the bytes on the wire for one pass of the solver over the wet rows, and its wall time."""
-    from dataclasses import replace
-
     from eqdisc.data import sampled
     from eqdisc.gp.job import Job
     from eqdisc.gp.solver import FINE, solve
@@ -107,8 +107,9 @@ def traffic(folder):
 
     print("Two workers. Bytes are all that crossed the loopback interface, Dask's own messages included.")
     options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.ERROR}
+    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
     with LocalCluster(n_workers=2, threads_per_worker=1, **options) as workers, Client(workers) as client:
-        for rows in 1_000_000, 10_000_000:
+        for rows in 1_000_000, 4_000_000:
             table = _table(rows, 11)
             table.to_parquet(path := folder / "groups.parquet", row_group_size=_GROUP)
             local, before = discover(path, "y", engine="builtin"), _loopback_bytes()
@@ -126,6 +127,13 @@ def traffic(folder):
                 f"local one, and the GP within {gaps[1]:.0e}",
                 flush=True,
             )
+        with cluster.connected(client):
+            parts = cluster.spread(range(_MANY), light=True).kept()
+        parts.sum(abs)
+        before, start = _loopback_bytes(), time.process_time()
+        parts.sum(abs)
+        sent, seconds = _loopback_bytes() - before, time.process_time() - start
+        print(f"An empty part: {sent / _MANY:.0f} bytes a pass, {1e3 * seconds / _MANY:.1f} ms to schedule")
 
 
 def run(data):

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from dataclasses import dataclass, fields, is_dataclass
 from functools import partial
 from itertools import islice
@@ -13,6 +14,7 @@ import dask
 import numpy as np
 from dask.sizeof import sizeof
 
+from eqdisc.errors import EqdiscError
 from eqdisc.parts import Parts, add
 
 T = TypeVar("T")
@@ -67,16 +69,30 @@ class DaskParts(Parts[T]):
         tasks = self.map(function, *others)._tasks()
         while len(tasks) > 1:
             tasks = [_task("eqdisc_add", _quietly, add, *group) for group in _groups(tasks)]
-        return tasks[0].compute(scheduler=self.client)
+        return self._computed(tasks)[0]
 
     def beside(self, values: Iterable[U]) -> Parts[U]:
         return self.of(values, self.client)
 
     def __iter__(self) -> Iterator[T]:
-        # Each worker's threads have work, and what waits to be fetched is bounded.
-        size = max(_FAN_IN, 2 * sum(self.client.nthreads().values())) if self.client else _FAN_IN
-        for group in _groups(self._tasks(), size):
-            yield from dask.compute(*group, scheduler=self.client)
+        return iter(self._computed(self._tasks()))
+
+    def _computed(self, tasks: Sequence[Any]) -> tuple[Any, ...]:
+        if self.client is None:
+            return dask.compute(*tasks)
+        from distributed import KilledWorker
+
+        try:
+            return dask.compute(*tasks, scheduler=self.client)
+        except KilledWorker as error:
+            raise EqdiscError(
+                "Workers keep dying on one part of the data, most likely for want of memory. Give them more, "
+                "or use smaller partitions, row groups or chunks."
+            ) from error
+        except CancelledError as error:
+            raise EqdiscError(
+                "The Dask scheduler dropped the work. Check that it is up, and run again."
+            ) from error
 
     def _tasks(self) -> list[Any]:
         # As a task of its own, the recipe and its arrays travel once to each worker, not once to each part.
@@ -124,8 +140,8 @@ def _follow(function: Callable[..., U], recipes: list[tuple[Callable[..., Any], 
     return function(*(recipe(*islice(left, count)) for recipe, count in recipes))
 
 
-def _groups(tasks: Sequence[Any], size: int = _FAN_IN) -> list[Sequence[Any]]:
-    return [tasks[start : start + size] for start in range(0, len(tasks), size)]
+def _groups(tasks: Sequence[Any]) -> list[Sequence[Any]]:
+    return [tasks[start : start + _FAN_IN] for start in range(0, len(tasks), _FAN_IN)]
 
 
 def _task(name: str, function: Callable[..., Any], *arguments: Any) -> Any:

@@ -55,7 +55,7 @@ class Parts(ABC, Generic[T]):
 
     @abstractmethod
     def __iter__(self) -> Iterator[T]:
-        """Bring the parts here, a few at a time."""
+        """Bring the parts here. Those on a cluster all come at once."""
 
     @property
     def only(self) -> T:

@@ -31,6 +31,7 @@ discover = partial(eqdisc.discover, target="y", likelihood="bernoulli-gamma", en
 def client():
     """Two worker processes on loopback, each of which is replaced if it dies."""
     options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
+    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
     with (
         distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as workers,
         distributed.Client(workers, set_as_default=False) as client,
@@ -190,3 +191,9 @@ def test_passes_go_to_the_parts_and_outlast_a_worker_that_dies_in_one(client):
         assert not parts.sum(lambda part: time.sleep(0.02) or int(part[1] != os.getpid()))
     doomed = next(iter(parts))[1]
     assert parts.sum(lambda part: os._exit(1) if os.getpid() == doomed else part[0]) == 45
+
+
+def test_a_part_that_kills_its_worker_ends_in_a_clear_error(client):
+    client.cluster.scheduler.allowed_failures = 0
+    with cluster.connected(client), pytest.raises(eqdisc.errors.EqdiscError, match="want of memory"):
+        cluster.spread([1], light=True).sum(os._exit)
