@@ -8,7 +8,6 @@ from dataclasses import replace
 import numpy as np
 
 from eqdisc.gp.dense import Observations, tune
-from eqdisc.gp.latent import Latent
 from eqdisc.gp.posterior import axes_of
 from eqdisc.gp.rows import Rows
 from eqdisc.gp.solver import ROUGH, Fit, solve
@@ -37,8 +36,7 @@ def relieved(rows: Rows, factor: Factor, fit: Fit, max_order: int) -> Fit:
     """Return the fit with the dense kernel for its centre, if that has clearly more evidence, or as it is."""
     centre = fit.latents[0]
     crowded = len(centre.mean) > _CROWDED * len(rows) and any(len(term.inputs) > 1 for term in centre.terms)
-    # The dense kernel knows nothing of priors.
-    if not (crowded and len(rows) <= _MAX_ROWS and max_order >= _MIN_ORDER and type(centre) is Latent):
+    if not (crowded and len(rows) <= _MAX_ROWS and max_order >= _MIN_ORDER):
         return fit
     axes, problem = axes_of(centre.terms), working_problems(rows, factor, fit)[0]
     if len(axes) < _MIN_ORDER:

@@ -96,7 +96,7 @@ class AdditiveGP(TableRegressor):
         # The matrices are small, and a second BLAS thread stalls whenever its core is busy.
         with threadpool_limits(1, "blas"):
             recast = partial(units.recast, priors, target, frame=job.frame, y=job.y)
-            fitted = job.run(without_levels(schema, profiles), profiles, families, recast)
+            fitted = job.run(without_levels(schema, profiles), profiles, families, recast, dense=not priors)
             self.fitted_ = jobs.inform(job, fitted, priors, target) if priors else fitted
         if self.fitted_.standings:
             log.info(f"Likelihood: {self.likelihood_.name}, chosen among {len(families)} by held-out score.")

@@ -71,6 +71,7 @@ class Job:
         profiles: Sequence[Profile],
         families: Sequence[Likelihood],
         recast: Callable[[Schema], Schema],
+        dense: bool = False,
     ) -> Fitted:
         """Fit. `recast` adds the inputs that units give."""
         likelihood, standings = families[0], []
@@ -86,7 +87,12 @@ class Job:
                 few, matrix = self._at_hand(schema)
         rows = self._all(schema, few)
         posterior = train(
-            rows, likelihood, self.max_order, self.rng, start=scaled_latents(schema, few, likelihood)
+            rows,
+            likelihood,
+            self.max_order,
+            self.rng,
+            start=scaled_latents(schema, few, likelihood),
+            dense=dense,
         )
         stand_ins = find_stand_ins(rows.sample(_STAND_IN_ROWS, self.rng), posterior.axes, schema.names)
         stand_ins = [one for one in stand_ins if one.stand_in not in schema.groups]

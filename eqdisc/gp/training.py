@@ -44,11 +44,13 @@ def train(
     rng: np.random.Generator,
     effort: Effort = FINE,
     start: Sequence[Latent] = (),
+    dense: bool = False,
 ) -> Posterior:
     """Fit a latent for each parameter. The likelihood's factors share nothing, so each is fitted alone.
 
     Args:
         start: For each parameter, a latent with an intercept alone. By default, plain ones.
+        dense: Whether a dense kernel may take the place of crowded terms.
     """
     latents: list[Latent] = []
     for factor in likelihood.for_fitting(rows.at_hand.y).factors:
@@ -60,7 +62,7 @@ def train(
                     sample, factor, found, max_order, effort.rounds, effort if sample is own else ROUGH
                 )
                 found = fit.latents
-            if effort is FINE and isinstance(own, Rows):
+            if dense and isinstance(own, Rows):
                 fit = relieved(own, factor, fit, max_order)
             latents += _with_ceilings(fit, factor)
     return Posterior(likelihood, tuple(latents))

@@ -9,6 +9,7 @@ from eqdisc.gp import crowding
 from eqdisc.gp.axis import Axis
 from eqdisc.gp.dense import DenseKernel, Observations
 from eqdisc.gp.terms import Points, design
+from eqdisc.priors import Forbidden
 
 
 def tangled(rows, seed):
@@ -32,6 +33,11 @@ def test_many_weak_interactions_are_predicted_better_than_by_the_search_alone(mo
     assert np.std(model.predict(X) - y) < 0.9 * np.std(sparse.predict(X) - y)
     assert model.log_prob(X, y).mean() > sparse.log_prob(X, y).mean()
     assert model.sobol()["index"].sum() == pytest.approx(1)
+
+
+def test_a_fit_under_priors_keeps_to_the_search():
+    model = AdditiveGP("gaussian", max_order=3, priors=[Forbidden(("x2", "x3"))]).fit(*tangled(250, seed=1))
+    assert not any(term.finite for term in model.fitted_.posterior.latents[0].terms)
 
 
 def test_a_dense_model_is_the_same_when_saved_and_in_gpflow(model):
