@@ -1,4 +1,4 @@
-"""How often intervals hold what they should: component bands, and predictive intervals on real tables."""
+"""How often intervals hold what they should: the bands, and predictions of real tables."""
 
 from collections import defaultdict
 from pathlib import Path
@@ -9,6 +9,8 @@ import pandas as pd
 import eqdisc
 from benchmarks.families import ROWS, random_case
 from eqdisc.likelihoods import FAMILIES
+from eqdisc.particles import InteractionGP, milling
+from tests.particles.made import blurred, brownian, yukawa
 
 SEEDS, FOLDS = 10, 3
 COVERAGE = "coverage of 90% interval"
@@ -42,6 +44,35 @@ def bands():
         print(f"{name:25} 95% bands cover {np.mean(shares):.1%}, in {len(shares)} of {3 * SEEDS} components")
 
 
+def kernel_bands():
+    """Half of the distances are among the closest tenth of the pairs, where a bias is greatest."""
+    fluid, shares = brownian(yukawa, 800), [*np.geomspace(0.001, 0.1, 20), *np.linspace(0.1, 0.99, 20)]
+    cases = {}
+    for step, noise in (
+        (0.05, 0),
+        (0.05, 0.003),
+        (0.05, 0.02),
+        (0.05, 0.06),
+        (0.15, 0),
+        (0.25, 0),
+        (0.25, 0.02),
+    ):
+        tracks = blurred(milling().tracks(np.arange(0, 8, step), runs=2, positions_only=True), noise)
+        model = InteractionGP(2, "self-propelled", alignment=False, strengths=None)
+        cases[f"Milling, step {step}, noise {noise}"] = model.fit(tracks), milling().phi
+    for every, noise in (1, 0), (1, 0.1), (8, 0), (20, 0):
+        tracks = blurred(fluid[(fluid.t / 0.005).round() % every == 0], noise)
+        cases[f"Brownian, step {0.005 * every:g}, noise {noise}"] = (
+            InteractionGP(1, box=10).fit(tracks),
+            yukawa,
+        )
+    for title, (model, truth) in cases.items():
+        r = np.array([model.law_.distances.below(share * model.law_.distances.pairs) for share in shares])
+        mean, sd = model.phi(r, return_std=True)
+        z = np.abs(mean - truth(r)) / sd
+        print(f"{title:35} two sds cover {np.mean(z < 2):.0%}, and the worst error is {z.max():.1f} sds")
+
+
 def _coverage(train, test, target, **options):
     figures = eqdisc.discover(train, target, engine="builtin", validation=None, **options).score(test).figures
     return np.array([figures[model][COVERAGE] for model in ("GP", "equation")])
@@ -71,5 +102,6 @@ def real_tables(data):
 
 def run(data: Path | None) -> None:
     bands()
+    kernel_bands()
     if data is not None:
         real_tables(data)

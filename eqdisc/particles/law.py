@@ -59,6 +59,7 @@ class Law:
         differenced: Whether the highest derivative came from differences.
         known: The user's priors, and `evidence` the log Bayes factor against each.
         binding: The posterior given their values and directions. `posterior` is that without them.
+        bias: For differenced tracks, the size of the method's own error at the nodes, by kernel.
     """
 
     structure: Structure
@@ -76,6 +77,7 @@ class Law:
     known: tuple[Prior, ...] = ()
     evidence: tuple[float, ...] = ()
     binding: Bound | None = None
+    bias: Array | None = None
 
     @property
     def bound(self) -> Bound:
@@ -172,11 +174,17 @@ class Law:
         if not (np.isfinite(distance) & (distance >= 0)).all():
             raise InputError("Distances must be finite and not negative.")
         chunks = np.array_split(distance.ravel(), distance.size // PREDICTED_AT_ONCE + 1)
-        moments = np.hstack([self.bound.posterior.predict(kernel, chunk) for chunk in chunks]).reshape(
-            2, *distance.shape
-        )
+        moments = np.hstack([self._moments(kernel, chunk) for chunk in chunks]).reshape(2, *distance.shape)
         mean, sd = np.where(distance < self.structure.reach(kernel), moments, 0.0)
         return mean, sd
+
+    def _moments(self, kernel: int, r: Array) -> tuple[Array, Array]:
+        mean, sd = self.bound.posterior.predict(kernel, r)
+        if self.bias is None:
+            return mean, sd
+        # A known value leaves as little room for a bias as for noise.
+        room = np.fmin(sd / (self.posterior.predict(kernel, r)[1] + 1e-300), 1) if self.binding else 1.0
+        return mean, np.hypot(sd, room * np.interp(r, self.structure.grid.nodes, self.bias[kernel]))
 
     def traits(self, flat: Array) -> tuple[Array, Array, Array]:
         """Return each id's species, mass and strength."""

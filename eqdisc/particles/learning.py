@@ -7,6 +7,7 @@ import numpy as np
 from eqdisc import progress
 from eqdisc.data.names import listed
 from eqdisc.errors import InputError
+from eqdisc.particles.bias import systematic_sd
 from eqdisc.particles.binding import Bound
 from eqdisc.particles.blocks import Block, Motion
 from eqdisc.particles.censoring import set_aside_censored
@@ -70,6 +71,8 @@ def learn(read: Tracks, settings: Settings) -> tuple[Law, Motion]:
         notes=tracks.notes,
         known=settings.priors,
     )
+    if law.differenced:
+        law = replace(law, bias=systematic_sd(choice.pilot, fit, law.noise["measurement_sd"]))
     if law.known:
         with progress.step("Imposing the priors"):
             law = replace(law, binding=Bound.learn(law.posterior, law.demands(law.known)))

@@ -41,6 +41,7 @@ def law_state(law: Law) -> State:
         "roster": asdict(law.roster),
         "distances": asdict(law.distances),
         "notes": law.notes,
+        "bias": law.bias,
         "known": law.binding
         and {
             "declared": [prior.to_json() for prior in law.known],
@@ -69,6 +70,7 @@ def law_from_state(state: State) -> Law:
         roster=roster,
         distances=Distances(**state["distances"]),
         notes=tuple(state["notes"]),
+        bias=None if state.get("bias") is None else np.reshape(state["bias"], posterior.values.shape),
         **{name: state[name] for name in _PLAIN},
     )
     law = _with_known(law, state["known"]) if state.get("known") else law

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.signal import lfilter
 
+import eqdisc
 from eqdisc.particles import InteractionGP, milling, opinions
 from eqdisc.particles.noise import Whitener, sources
 from eqdisc.particles.observations import observe
@@ -150,3 +151,14 @@ def test_rounding_errors_of_uniform_motion_are_no_interaction(speed):
     x0, v = np.random.default_rng(0).normal(size=(2, 6, 2))
     model = InteractionGP().fit(table(0.1, x=3 * x0 + speed * v * 0.1 * np.arange(60)[:, None, None]))
     assert not model.interacts
+
+
+def test_the_band_holds_the_truth_although_coarse_frames_bias_phi(tmp_path):
+    tracks = milling().tracks(np.arange(0, 8, 0.25), runs=2, positions_only=True)
+    model, r = InteractionGP(2, "self-propelled", alignment=False).fit(tracks), np.linspace(0.1, 1.2, 30)
+    mean, sd = model.phi(r, return_std=True)
+    errors = np.abs(mean - milling().phi(r))
+    assert (errors / model.law_.posterior.predict(0, r)[1]).max() > 5
+    assert (errors / sd).max() < 2.5
+    model.save(tmp_path / "result.eqdisc")
+    assert eqdisc.load(tmp_path).phi(r, return_std=True)[1] == pytest.approx(sd)
