@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from benchmarks import particles_priors, units
 from benchmarks.prior_cases import CASES, FieldCase
 from eqdisc.report.style import STYLE
 
@@ -75,6 +76,15 @@ def draw(name, pictures):
     figure.savefig(Path(__file__).with_name("priors") / f"{name}.png", dpi=90, metadata={"Software": None})
 
 
+def against_truth(case, *axes):
+    x = case.inputs(200, np.random.default_rng(1))
+    for ax, found in zip(axes, case.fits(0), strict=True):
+        ax.plot(case.truth(**x), found.predict(x), ".", color="C1", markersize=3)
+        ax.axline((0, 0), slope=1, linestyle=":", color="k")
+        ax.set_xlabel("truth")
+    axes[0].set_ylabel("equation")
+
+
 def picture(case):
     return partial(arrows if isinstance(case, FieldCase) else curves if len(case.ranges) == 1 else maps, case)
 
@@ -83,3 +93,5 @@ logging.disable(logging.WARNING)
 with matplotlib.rc_context(STYLE):
     for page, names in PAGES.items():
         draw(page, {name: picture(CASES[name]) for name in names})
+    kernels = {name: case.picture for name, case in particles_priors.CASES.items()}
+    draw("physics", {"units": partial(against_truth, units.DRAG), **kernels})

@@ -23,7 +23,7 @@ from eqdisc.priors.pointwise import GIVEN
 
 # From this many rows on, a search that ignores inequalities finds the same kernel as one that does not.
 _MANY_ROWS = 300
-# A residual is tightened over the first rounds, since it is linearised about a poor fit at first.
+# A nonlinear condition is tightened over the first rounds, since it is linearised about a poor fit at first.
 _LOOSENESS = (30.0, 30.0, 10.0, 3.0, 1.0)
 _TUNING_ROUNDS, _MAX_ROUNDS, _TUNING_MEASUREMENTS = 2, 14, 1000
 # In units of the latent's scale, the change in a round that ends the linearising.
@@ -83,16 +83,17 @@ class Conditioner:
             if one.conditions or one.required or len(constants(one.known))
         ]
         curved = [i for i in bound if _is_curved(plan, i)]
-        annealed = any(one.relation is Relation.SMALL for one in plan.conditions)
+        annealed = any(plan.demands[i].equalities for i in curved)
+        retuned = any(one.relation is Relation.SMALL for one in plan.conditions)
         for turn in range(_MAX_ROUNDS):
             looseness = _LOOSENESS[min(turn, len(_LOOSENESS) - 1)] if annealed else 1.0
             before = self._sample.latents(self.latents)
-            tuning = turn < _TUNING_ROUNDS + annealed * len(_LOOSENESS)
+            tuning = turn < _TUNING_ROUNDS + retuned * len(_LOOSENESS)
             for place in bound:
                 if not turn or place in curved or (tuning and self._is_tuned(place)):
                     self._renew(place, guides[place], looseness, tuning, rough)
             change = np.abs(self._sample.latents(self.latents) - before).max(axis=1) / plan.setting.scales
-            if not tuning and not (change[curved] > _SETTLED).any():
+            if not tuning and looseness == 1 and not (change[curved] > _SETTLED).any():
                 break
         for number in range(len(self._factors)):
             self._solve(number, FINE)

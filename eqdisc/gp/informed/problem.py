@@ -114,7 +114,8 @@ class Problem:
 
     Attributes:
         constants: The residuals' constants as they stand.
-        looseness: How many times `RESIDUAL_SD` a residual may be for now.
+        looseness: How many times `RESIDUAL_SD` a residual may be for now. Nonlinear equalities are
+            looser by its cube.
         measurements: The most measured derivatives of each kind to use.
     """
 
@@ -177,14 +178,12 @@ class Problem:
             rows, unit = self._rows(condition, trial)
             count = rows.shape[1]
             if condition.relation is Relation.ZERO:
-                change = change_of(condition)
-                exact.append(
-                    rows / (unit * np.sqrt(count) * (_MIXED if change and mixes(change) else _EXACT))
-                )
+                exact.append(rows / (unit * np.sqrt(count) * self._tolerance(condition)))
             else:
                 loosest = RESIDUAL_SD * unit * (self.looseness - 1)
                 rows = rows / max(condition.sd or RESIDUAL_SD * unit, loosest)
                 groups.append(Squares(rows @ rows.T, count, prior=True))
+        bent = any(one.subject.kind != "latent" for one in self.demands.having(Relation.ZERO))
         sizes = [*map(len, trial.terms), len(trial.structure.known_sd) + extra]
         return System(
             np.hstack([np.zeros((sum(sizes) + 1, 0)), *exact]),
@@ -194,8 +193,14 @@ class Problem:
             np.repeat(np.arange(len(sizes)), sizes),
             np.append(variances, 1.0),
             np.array([bool(term.bases) for term in trial.terms] + [False]),
-            0.0 if any(map(mixes, self.demands.group)) else _ERROR_PRICE,
+            0.0 if bent or any(map(mixes, self.demands.group)) else _ERROR_PRICE,
+            forgiving=bent,
         )
+
+    def _tolerance(self, condition: Condition) -> float:
+        if (change := change_of(condition)) and mixes(change):
+            return _MIXED
+        return _EXACT if condition.subject.kind == "latent" else _EXACT * self.looseness**3
 
     def _data(self, trial: InformedLatent) -> Squares:
         sample, response, information = self.working

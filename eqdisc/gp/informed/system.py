@@ -69,6 +69,7 @@ class System:
         owners: The block of each weight.
         tuned: Which blocks' variances are learned.
         price: In nats, what the error left in the exact rows costs, so that the closer of two kernels wins.
+        forgiving: Whether the exact rows are a linearisation, which need have no solution yet.
     """
 
     exact: Array
@@ -77,6 +78,7 @@ class System:
     variances: Array
     tuned: Array
     price: float = 0.0
+    forgiving: bool = False
 
     @cached_property
     def surface(self) -> tuple[Array, Array, float]:
@@ -84,7 +86,7 @@ class System:
 
     @property
     def feasible(self) -> bool:
-        return self.surface[2] < _UNSOLVED
+        return self.surface[2] < (np.inf if self.forgiving else _UNSOLVED)
 
     def gaussian(self, groups: Sequence[Squares]) -> tuple[Array, Array, float]:
         """Given these groups, return the mean, M with the covariance M Mᵀ, and half the log precision."""
