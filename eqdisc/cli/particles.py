@@ -1,12 +1,23 @@
 """Learn how particles act on each other from their tracks."""
 
 import argparse
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from eqdisc import progress
-from eqdisc.cli.output import REPORT, RESULT, add_result_arguments, result_folder, say, say_json
+from eqdisc.cli.output import (
+    CHECKPOINT,
+    REPORT,
+    RESULT,
+    add_result_arguments,
+    result_folder,
+    say,
+    say_json,
+    still_free,
+)
+from eqdisc.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -77,19 +88,24 @@ def run(arguments: argparse.Namespace) -> None:
         normalise=arguments.normalise,
         dt=arguments.dt,
         priors=arguments.prior,
-    ).fit(arguments.file, scheduler=arguments.scheduler)
-    # The fit is safe on disk whatever happens to the search.
-    model.save(folder / RESULT)
+    ).fit(arguments.file, scheduler=arguments.scheduler, checkpoint=(checkpoint := folder / CHECKPOINT))
     model.distil_all(arguments.engine, seed=arguments.seed, scheduler=arguments.scheduler)
+    with suppress(InputError):
+        model.held_out()
+    if not arguments.json:
+        # Printed first, so that a full disk cannot take the formulas with it.
+        say(f"{model}\n")
+    folder = still_free(folder, arguments)
+    model.save(folder / RESULT)
+    checkpoint.unlink(missing_ok=True)
     with progress.step("Writing the report"):
         from eqdisc.report.particles import write_report
 
         write_report(model, folder / REPORT)
-    model.save(folder / RESULT)
     if arguments.json:
         say_json(_facts(model) | {"result": folder / RESULT, "report": folder / REPORT})
     else:
-        say(f"{model}\n\nSaved {folder / RESULT} and {folder / REPORT}")
+        say(f"Saved {folder / RESULT} and {folder / REPORT}")
 
 
 def _facts(model: Any) -> dict[str, Any]:

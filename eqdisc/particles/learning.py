@@ -80,6 +80,11 @@ def learn(read: Tracks, settings: Settings) -> tuple[Law, Motion]:
     return law, choice.motion
 
 
+def motion_of(read: Tracks, settings: Settings, order: int) -> Motion:
+    """Return the tracks as a law of this order saw them."""
+    return _motion(_prepare(read, settings)[0], order)
+
+
 def _prepare(tracks: Tracks, settings: Settings) -> tuple[Tracks, Distances]:
     """Check the limits, fill gaps, set each run's N and count the distances."""
     _check(tracks, settings)

@@ -27,8 +27,8 @@ from eqdisc.particles.forces import as_list, build_force
 from eqdisc.particles.forecast import Forecast, forecast
 from eqdisc.particles.formula import Formula
 from eqdisc.particles.law import Law
-from eqdisc.particles.learning import learn
 from eqdisc.particles.reading import PerParticle, read_tracks
+from eqdisc.particles.resuming import learn_or_resume
 from eqdisc.particles.scoring import HeldOut, held_out
 from eqdisc.particles.settings import checked_settings, given_values
 from eqdisc.particles.summary import describe
@@ -90,10 +90,13 @@ class InteractionGP:
         self.formulas_: dict[str, Formula] = {}
         self.held_out_: HeldOut | None = None
 
-    def fit(self, tracks: Any, *, scheduler: Any = None) -> Self:
+    def fit(
+        self, tracks: Any, *, scheduler: Any = None, checkpoint: str | os.PathLike[str] | None = None
+    ) -> Self:
         """Learn from a path, or a long table: [run,] t, id, [type,] x, [y, z,] [vx, …,] [ax, …].
 
         With a Dask `scheduler`, as in `discover`, the sums over pairs run on its workers.
+        `checkpoint` is a file that keeps the fit. A fit of the same tracks and settings resumes from it.
         """
         settings = checked_settings(self)
         masses, strengths = given_values(self.masses), given_values(self.strengths)
@@ -102,7 +105,7 @@ class InteractionGP:
             read = read_tracks(
                 cluster.computed(tracks), box=self.box, dt=self.dt, masses=masses, strengths=strengths
             )
-            self._keep(*learn(read, settings))
+            self._keep(*learn_or_resume(read, settings, checkpoint))
         for note in self.law_.notes:
             logger.info(note)
         for verdict in verdicts(self.law_, ()):

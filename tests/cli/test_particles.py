@@ -7,6 +7,7 @@ import pytest
 
 import eqdisc
 from eqdisc.cli import main
+from eqdisc.particles import InteractionGP
 from tests.particles.made import bump, pair_rate, snapshots
 
 
@@ -46,3 +47,23 @@ def test_a_bare_import_reaches_particles_and_a_fit_needs_no_heavy_library(tracks
         "sys.exit(bool({'tensorflow', 'sklearn', 'sympy', 'matplotlib', 'ase'} & set(sys.modules)))"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_rerun_after_ctrl_c_resumes_from_the_fit_of_the_same_tracks_only(tmp_path, monkeypatch):
+    def interrupt(*arguments, **options):
+        raise KeyboardInterrupt
+
+    tracks = snapshots(lambda x, v: pair_rate(x, bump), frames=6)
+    tracks.to_csv(tmp_path / "tracks.csv", index=False)
+    words = ["particles", str(tmp_path / "tracks.csv"), "--engine", "builtin", "--out", str(tmp_path / "out")]
+    with monkeypatch.context() as patch:
+        patch.setattr(InteractionGP, "distil_all", interrupt)
+        assert main(words) == 130
+    with monkeypatch.context() as patch:
+        patch.setattr("eqdisc.particles.resuming.learn", interrupt)
+        assert main([*words, "--dt", "2"]) == main([*words, "--cutoff", "2"]) == 130
+        assert main(words) == 0
+    assert sorted(file.name for file in (tmp_path / "out").iterdir()) == ["report.html", "result.eqdisc"]
+    resumed = eqdisc.load(tmp_path / "out")
+    assert resumed.phi(1.0) == pytest.approx(InteractionGP().fit(tracks).phi(1.0))
+    assert resumed.held_out_.gain > 0
