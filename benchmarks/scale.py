@@ -84,8 +84,8 @@ def _loopback_bytes():
     return next(one.bytes_sent for name, one in psutil.net_io_counters(True).items() if name.startswith("lo"))
 
 
-def _one_pass(path, model):
-    """Return the bytes on the wire for one pass of the solver over the wet rows, and its wall time."""
+def _one_pass(client, path, model):
+    """Return the bytes on the wire for one pass of the solver over the wet rows, and the workers' CPU time."""
     from eqdisc.data import sampled
     from eqdisc.gp.job import Job
     from eqdisc.gp.solver import FINE, solve
@@ -94,10 +94,11 @@ def _one_pass(path, model):
     posterior = model.fitted_.posterior
     factor, job = posterior.likelihood.factors[-1], Job(sampled(path, "y"), 2, np.random.default_rng(0))
     rows = observed(job.place(model.schema_, posterior.axes), factor)
-    before, start = _loopback_bytes(), time.perf_counter()
+    before, start = _loopback_bytes(), sum(client.run(time.process_time).values())
     for _ in range(_PASSES):
         solve(rows, factor, posterior.latents[factor.latents], replace(FINE, passes=0))
-    return (_loopback_bytes() - before) / _PASSES, (time.perf_counter() - start) / _PASSES
+    sent, seconds = _loopback_bytes() - before, sum(client.run(time.process_time).values()) - start
+    return sent / _PASSES, seconds / _PASSES
 
 
 def traffic(folder):
@@ -120,7 +121,7 @@ def traffic(folder):
                 for a, b in [(found, local), (found.model, local.model)]
             ]
             with cluster.connected(client):
-                sent, seconds = _one_pass(path, found.model)
+                sent, seconds = _one_pass(client, path, found.model)
             print(
                 f"{rows:,} × 11 in {rows // _GROUP} parts: {sent / 1e3:.0f} kB and {seconds:.2f} s a pass, "
                 f"{whole / 1e6:.0f} MB for all of discover; the equation is within {gaps[0]:.0e} of the "
