@@ -55,6 +55,16 @@ class Case:
         test, fits = self.inputs(1000, np.random.default_rng(1000 + seed)), self.fits(seed)
         return [_rms(one.predict(test) - self.truth(**test)) for one in (*(f.model for f in fits), *fits)]
 
+    def idle_error(self, seed):
+        """Return the GP's test RMSE under a prior that says nothing, but brings the priors' kernel search."""
+        table, test = self.table(seed), self.inputs(1000, np.random.default_rng(1000 + seed))
+        targets = [name for name in table if name in ("y", "p", "q")]
+        idle = eqdisc.AdditiveGP("gaussian", priors=[p.Bounds(lower=-1e6)])
+        return _rms(
+            [idle.fit(table[list(test)], table[name]).predict(test) for name in targets]
+            - np.atleast_2d(self.truth(**test))
+        )
+
 
 @dataclass(frozen=True)
 class FieldCase(Case):

@@ -10,23 +10,24 @@ import eqdisc
 from benchmarks.prior_cases import CASES
 from eqdisc.priors import Monotonic
 
-SEEDS = 20
+SEEDS, _EXACT = 20, 1e-3
 
 
 def scarce(names=CASES):
-    print("Median test RMSE over the seeds: the GP without, with, gain; the equation without, with, gain")
+    print("Median test RMSE. GP: plain, with an idle prior, with the prior, gain over the better of the two.")
+    print("Equation: plain, with the prior, gain.")
     gains = []
     for name in names:
-        start = time.process_time()
-        errors = np.median([CASES[name].errors(seed) for seed in range(SEEDS)], axis=0)
-        # An equation whose constants all snap to the truth's has no error but rounding.
-        gains.append(errors[::2] / np.maximum(errors[1::2], 1e-3))
-        gp, equation = (
-            f"{a:.3f} | {b:.3f} | {gain:.1f}"
-            for (a, b), gain in zip(errors.reshape(2, 2), gains[-1], strict=True)
+        case = CASES[name]
+        idle, plain, informed, equation, bound = np.median(
+            [[case.idle_error(seed), *case.errors(seed)] for seed in range(SEEDS)], axis=0
         )
-        seconds = (time.process_time() - start) / SEEDS
-        print(f"| {name} | {CASES[name].rows} | {gp} | {equation} | {seconds:.1f} s |", flush=True)
+        # An equation whose constants all snap to the truth's has no error but rounding.
+        gains.append([min(plain, idle) / informed, max(equation, _EXACT) / max(bound, _EXACT)])
+        cells = (
+            f"{plain:.3f} | {idle:.3f} | {informed:.3f} | {gains[-1][0]:.1f} | {equation:.3f} | {bound:.3f}"
+        )
+        print(f"| {name} | {case.rows} | {cells} | {gains[-1][1]:.1f} |", flush=True)
     print("Median gain: GP {:.1f}, equation {:.1f}".format(*np.median(gains, axis=0)))
 
 

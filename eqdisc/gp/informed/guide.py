@@ -14,6 +14,7 @@ from eqdisc.gp.informed.axes import periodic_axis
 from eqdisc.gp.informed.latent import InformedLatent, Structure
 from eqdisc.gp.informed.plan import Plan, contradiction, owner
 from eqdisc.gp.informed.problem import Problem, Sample
+from eqdisc.gp.informed.scaling import Scaling
 from eqdisc.gp.latent import Latent
 
 # The prior sd of the change that a known part's constant makes, in units of the latent's scale.
@@ -55,7 +56,7 @@ def blank_latents(
     """Return latents with an intercept alone, and any known part at the constants that best fit the rows."""
     setting, blanks = plan.setting, []
     for place, demands in enumerate(plan.demands):
-        known, scaling = demands.known, free[place].structure.scaling
+        known, scaling = demands.known, free[place].structure.scaling if free else Scaling()
         offset = setting.starts[place] if scaling.plain else free[place].offset
         if known != Number(0.0) and setting.observed:
             rows, response, information = Problem(plan, place, sample[:_START_ROWS], free, {}).working
