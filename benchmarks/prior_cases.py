@@ -158,7 +158,7 @@ CASES = {
     ),
     "curl-free": FieldCase(
         [p.CurlFree({"p": "u", "q": "v"})],
-        lambda u, v: -4 * np.array([u, v]) * np.exp(-3 * (u**2 + v**2)),
+        lambda u, v: np.array([-4 * x * np.exp(-3 * (u**2 + v**2)) for x in (u, v)]),
         _SQUARE,
         20,
         0.1,
