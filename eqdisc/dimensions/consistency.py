@@ -46,6 +46,8 @@ def departure(
         logs = free @ (free.T @ (changes @ system.directions))
         after = f(system.rescaled(columns, system.directions @ logs))
         known = np.isfinite(before) | np.isfinite(after)
+        if not known.any():
+            return np.inf
         old, new = before[known], after[known]
         with np.errstate(all="ignore"):
             factor = np.exp(degree @ logs) if degree is not None else np.abs(new).sum() / np.abs(old).sum()

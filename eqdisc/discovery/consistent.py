@@ -1,12 +1,11 @@
 """Whole equations against the units: making their formulas consistent, and checking that they are."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from eqdisc.arrays import Array
 from eqdisc.dimensions.consistency import dimensions_of_constants, inconsistency
 from eqdisc.dimensions.reading import in_si
 from eqdisc.dimensions.recasting import Recasting
@@ -20,17 +19,6 @@ if TYPE_CHECKING:
     from eqdisc.gp.informed.scaling import Scaling
 
 _SITES = 64
-
-
-def sites(ranges: Mapping[str, tuple[float, ...]]) -> dict[str, Array]:
-    """Return points at which to check a formula. Each range has its least value first, its greatest last."""
-    rng = np.random.default_rng(0)
-    # Whole numbers are there for the levels of categories.
-    drawn = {name: (rng.uniform(ends[0], ends[-1], _SITES), ends) for name, ends in sorted(ranges.items())}
-    return {"": np.zeros(_SITES)} | {
-        name: np.where(np.arange(_SITES) % 2, x, x.round().clip(ends[0], ends[-1]))
-        for name, (x, ends) in drawn.items()
-    }
 
 
 def lifted(tree: Expression, scaling: "Scaling", recasting: Recasting) -> Expression:
@@ -81,9 +69,15 @@ def units_of_constants(equation: Equation, recasting: Recasting) -> Iterator[str
     if not (recasting.any_degree or system.constants.any()):
         return
     formula = centre_of(likelihood, equation.latents) + system.offset
+    rng = np.random.default_rng(0)
+    # Between an input's least value and its median, no outlier can swamp the rest.
+    columns = {
+        name: rng.uniform(low, median if median > low else high, _SITES)
+        for name, (low, median, high) in equation.ranges.items()
+    } or {"": np.zeros(_SITES)}
     # A factor in front that came out as a round number is a constant all the same.
     for whole, names in (formula, []), (Constant(1.0) * formula, ["the factor in front"]):
-        found = dimensions_of_constants(system, whole, sites(equation.ranges), np.array(system.target.powers))
+        found = dimensions_of_constants(system, whole, columns, np.array(system.target.powers))
         if found is not None:
             pairs = zip([*names, *(one.name for one in slots([formula])[1])], map(in_si, found), strict=True)
             yield from (f"{name} has the dimension of {unit}" for name, unit in pairs if unit != "1")

@@ -62,7 +62,12 @@ def distil_in_groups(
         formulas = additive.suggestions(likelihood, places, distilled, schema)
         equations, longest = sums(formulas, working, 1.0)
         if not equations:
-            raise InputError(_undefined(recasting))
+            target = model.fitted_.posterior.plan.setting.target
+            raise InputError(
+                f"By its units {target!r} scales as {recasting.scale}, but no formula "
+                "with that factor is defined in every row. Drop the rows in which it is zero, or try "
+                "likelihood='gaussian'."
+            )
         summed = min(equations, key=Fitted.cost)
         more = [
             [*terms_of(t), *own, *products_of(t, settings.max_order)]
@@ -110,10 +115,3 @@ def _inputs(model: Any, recasting: Recasting, centre: str) -> tuple[str, ...]:
         return ()
     behind = variables(recasting.scale, *(schema.groups[name] for name in used if name in schema.groups))
     return tuple(name for name in numeric if name in {*used, *behind} and name not in schema.groups)
-
-
-def _undefined(recasting: Recasting) -> str:
-    return (
-        f"By its units the target scales as {recasting.scale}, but no formula with that factor is defined in "
-        "every row. Drop the rows in which it is zero, or try likelihood='gaussian'."
-    )

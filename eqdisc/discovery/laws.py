@@ -8,7 +8,7 @@ import numpy as np
 
 from eqdisc.arrays import Array
 from eqdisc.dimensions.recasting import Recasting
-from eqdisc.discovery.consistent import breach, sites
+from eqdisc.discovery.consistent import breach
 from eqdisc.discovery.equation import Equation
 from eqdisc.discovery.lawful import Terms
 from eqdisc.formulas.expression import Constant, Expression, Number, map_leaves
@@ -24,6 +24,8 @@ from eqdisc.symbolic.rules import Rules
 
 # Relative to the latent's scale. A required part that varies by less is not there.
 _PRESENT = 1e-6
+# At which an equation is checked against the units.
+_SITES = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,7 +131,8 @@ class Laws:
 
     @cached_property
     def _sites(self) -> dict[str, Array]:
-        return sites({name: self.plan.setting.box.limits[name] for name in self.plan.setting.schema.names})
+        box = self.plan.setting.box
+        return {"": np.zeros(_SITES), **box.sample(box.knots, _SITES, np.random.default_rng(0))}
 
 
 def _subject(

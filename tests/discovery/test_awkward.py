@@ -10,6 +10,7 @@ import pytest
 import eqdisc
 from eqdisc.errors import InputError
 from eqdisc.likelihoods import FAMILIES
+from eqdisc.priors import Units
 from eqdisc.report.tables import write_report
 from eqdisc.symbolic.export import LANGUAGES
 
@@ -62,7 +63,18 @@ def awkward(seed):
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("seed", sorted({*range(int(os.environ.get("AWKWARD_CASES", 22))), *ONCE_FAILED}))
 def test_an_awkward_table_gives_finite_predictions_or_a_clear_error(seed, tmp_path):
-    table, options = awkward(seed)
+    check(*awkward(seed), tmp_path, report=seed % 10 == 0)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(1, 1 + int(os.environ.get("AWKWARD_CASES", 10)) // 5))
+def test_so_does_one_with_arbitrary_units(seed, tmp_path):
+    (table, options), rng = awkward(seed), np.random.default_rng(seed)
+    units = {name: rng.choice(["m", "km", "s", "m/s", "degC", "1"]) for name in table.select_dtypes("number")}
+    check(table, options | {"priors": [Units(units)]}, tmp_path, report=seed % 10 == 0)
+
+
+def check(table, options, tmp_path, report):
     try:
         found = eqdisc.discover(table, "y", engine="builtin", **options)
     except InputError as error:
@@ -80,5 +92,5 @@ def test_an_awkward_table_gives_finite_predictions_or_a_clear_error(seed, tmp_pa
     assert set(loaded.equations) == set(found.parameters(table))
     assert json.dumps(loaded.to_dict())
     assert all(map(loaded.export, LANGUAGES))
-    if seed % 10 == 0:
+    if report:
         write_report(loaded, tmp_path / "report.html")

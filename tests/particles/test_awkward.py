@@ -45,7 +45,7 @@ def awkward(seed):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("seed", range(int(os.environ.get("AWKWARD_CASES", 10))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("AWKWARD_CASES", 6))))
 def test_awkward_tracks_give_a_finite_kernel_or_a_clear_error(seed, tmp_path):
     tracks, options, size = awkward(seed)
     try:

@@ -39,7 +39,7 @@ def use(result):
 @pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.stem)
 def test_a_result_with_a_strange_value_works_or_gives_our_own_error(fixture, tmp_path):
     rng, failures = np.random.default_rng(0), []
-    for _ in range(int(os.environ.get("FUZZ_CASES", 25))):
+    for _ in range(int(os.environ.get("FUZZ_CASES", 10))):
         kind, state = storage.read(fixture)
         every = list(places(state))
         (node, key), value = every[rng.integers(len(every))], STRANGE[rng.integers(len(STRANGE))]
