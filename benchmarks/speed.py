@@ -7,11 +7,13 @@ Each finished row is kept in build/speed.json, and is measured again only with -
 
 import argparse
 import json
+from collections.abc import Callable
 from fnmatch import fnmatch
 from pathlib import Path
 
 from benchmarks.suite.cases import CASES
 from benchmarks.suite.meter import ROOT
+from benchmarks.suite.ours import run_ours
 from benchmarks.suite.rivals import PEERS, run_peer
 
 RESULTS = ROOT / "build" / "speed.json"
@@ -25,8 +27,6 @@ def _measure(name: str, tool: str, data: Path | None) -> dict:
     case = CASES[name]
     if tool in PEERS:
         return run_peer(tool, case.make(data), case.limit)
-    from benchmarks.suite.ours import run_ours
-
     return run_ours(name, tool, data, case.limit)
 
 
@@ -36,7 +36,12 @@ def _line(name: str, tool: str, row: dict) -> str:
     return f"{name:25}{tool:18}{''.join(figures)}  {row.get('note', '')}"
 
 
-def run(data: Path | None, cases=("*",), tools=("*",), again=False) -> None:
+def run(data: Path | None) -> None:
+    """Measure all of eqdisc's rows afresh, since it is what changes."""
+    table(data, ["*"], ["*"], again=lambda tool: tool not in PEERS)
+
+
+def table(data: Path | None, cases: list[str], tools: list[str], again: Callable[[str], bool]) -> None:
     print("The score is the NLL of new rows, less the truth's on synthetic data.")
     print(f"{'case':25}{'tool':18}{'CPU s':>9}{'peak MB':>9}{'score':>9}")
     for name, case in CASES.items():
@@ -44,7 +49,7 @@ def run(data: Path | None, cases=("*",), tools=("*",), again=False) -> None:
             continue
         for tool in (one for one in case.tools if any(fnmatch(one, pattern) for pattern in tools)):
             row = _kept().get(key := f"{name} {tool}")
-            if again or row is None or row.get("note", "").startswith("failed"):
+            if again(tool) or row is None or row.get("note", "").startswith("failed"):
                 row = _measure(name, tool, data)
                 RESULTS.parent.mkdir(exist_ok=True)
                 RESULTS.write_text(json.dumps(_kept() | {key: row}, indent=1))
@@ -57,4 +62,5 @@ if __name__ == "__main__":
     parser.add_argument("--cases", nargs="+", default=["*"], metavar="PATTERN", help=", ".join(CASES))
     parser.add_argument("--tools", nargs="+", default=["*"], metavar="PATTERN")
     parser.add_argument("--again", action="store_true", help="measure rows that are kept already")
-    run(**vars(parser.parse_args()))
+    asked = parser.parse_args()
+    table(asked.data, asked.cases, asked.tools, lambda tool: asked.again)
