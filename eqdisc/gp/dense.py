@@ -41,10 +41,14 @@ class Observations:
 
     def evidence(self, covariance: Array, factor: float) -> tuple[float, Array]:
         """Return log p(z) and its derivative in the covariance. Both matrices are lower triangles."""
-        root = cholesky(covariance + np.diag(factor * self.noise))
+        noisy = np.array(covariance, order="F")
+        noisy[np.diag_indices(len(noisy))] += factor * self.noise
+        root = cholesky(noisy)
         weights = linalg.cho_solve((root, True), self.z, check_finite=False)
-        slope = np.outer(weights, weights) - linalg.lapack.dpotri(root, lower=True)[0]
-        return float(-self.z @ weights / 2 - np.log(np.diag(root)).sum()), slope / 2
+        evidence = float(-self.z @ weights / 2 - np.log(np.diag(root)).sum())
+        slope = linalg.lapack.dpotri(root, lower=True, overwrite_c=True)[0]
+        slope *= -0.5
+        return evidence, linalg.blas.dsyr(0.5, weights, lower=True, a=slope, overwrite_a=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,11 +119,12 @@ class _Input:
 def tune(axes: Sequence[Axis], positions: Array, data: Observations, order: int) -> DenseKernel:
     """Maximise the evidence by L-BFGS. `positions` has a row for each axis."""
     rows, count, unit = len(data.z), len(axes), data.scale**2
-    pairs = np.tril_indices(rows)
-    cells = np.ravel_multi_index(pairs, (rows, rows))
+    # The lower triangle, column by column, as LAPACK lays it out.
+    pairs = np.triu_indices(rows)[::-1]
+    cells = np.ravel_multi_index(pairs, (rows, rows), order="F")
     twice = np.where(pairs[0] == pairs[1], unit, 2 * unit)
     inputs = [_Input(axis, own, pairs) for axis, own in zip(axes, positions, strict=True)]
-    covariance = np.zeros((rows, rows))
+    covariance = np.zeros((rows, rows), order="F")
 
     def loss(free: Array) -> tuple[float, Array]:
         places, (amplitudes, variances, (noise,)) = free[:count], np.split(np.exp(free[count:]), [count, -1])
@@ -130,10 +135,10 @@ def tune(axes: Sequence[Axis], positions: Array, data: Observations, order: int)
                 sums[n] += kernel * sums[n - 1]
             sums[0] += kernel
         weights = variances.astype(np.float32)
-        covariance.ravel()[cells] = unit * (1 + (weights @ sums).astype(float))
-        covariance.ravel()[:: rows + 1] += _NUGGET * unit
+        covariance.T.ravel()[cells] = unit * (1 + (weights @ sums).astype(float))
+        covariance.T.ravel()[:: rows + 1] += _NUGGET * unit
         evidence, slope = data.evidence(covariance, noise)
-        pull = (slope.take(cells) * twice).astype(np.float32)
+        pull = (slope.T.take(cells) * twice).astype(np.float32)
         by_variances = variances * (sums @ pull)
         # ∂k/∂kᵢ = Σₙ σₙ² eₙ₋₁(all but kᵢ), a polynomial in −kᵢ with the same coefficients for every i.
         coefficients = [pull * (weights[n] + weights[n + 1 :] @ sums[: order - 1 - n]) for n in range(order)]

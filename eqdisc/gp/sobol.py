@@ -8,7 +8,7 @@ from eqdisc.arrays import Array
 from eqdisc.gp import anova
 from eqdisc.gp.components import Part, Share
 from eqdisc.gp.latent import Latent
-from eqdisc.gp.terms import Points, overlap
+from eqdisc.gp.terms import Points, features, overlap
 
 _DRAWS = 1000
 
@@ -55,11 +55,17 @@ def _joint_variances(parts: Sequence[Part], weights: Array, points: Points) -> t
     whole = np.zeros((weights.shape[1], points.count))
     for part in parts:
         whole[part.columns] += part.loadings(points)
+    # With few rows, the draws at them are cheaper to hold than the products of all the features.
+    sums = weights @ whole if points.count < 2 * len(whole) else None
     own, total = [], []
     for part in parts:
-        loadings, its = part.loadings(points), weights[:, part.columns]
-        own.append(_quadratic(loadings @ loadings.T, its))
-        total.append((its @ (loadings @ whole.T) * weights).sum(axis=1))
+        # Of the weights and the features, whichever are fewer span the part.
+        if len(part.mixing) < len(part.columns):
+            basis, its = features(part.terms, points), weights[:, part.columns] @ part.mixing.T
+        else:
+            basis, its = part.loadings(points), weights[:, part.columns]
+        own.append(_quadratic(basis @ basis.T, its))
+        total.append((its * (weights @ (whole @ basis.T) if sums is None else sums @ basis.T)).sum(axis=1))
     return np.array(own) / points.count, np.array(total) / points.count
 
 

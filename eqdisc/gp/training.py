@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from eqdisc import progress
-from eqdisc.gp.crowding import relieved
+from eqdisc.gp.crowding import DenseRival
 from eqdisc.gp.latent import Latent
 from eqdisc.gp.posterior import Posterior
 from eqdisc.gp.rows import AnyRows, Rows
@@ -57,13 +57,13 @@ def train(
         own = observed(rows, factor)
         with progress.step(f"Fitting the GP for {', '.join(p.name for p in factor.density.parameters)}"):
             found = start[factor.latents] or constant_latents(own, factor)
+            rival = DenseRival(own, factor, max_order) if dense and isinstance(own, Rows) else None
             for sample in _samples(own, rng):
                 fit = _search(
-                    sample, factor, found, max_order, effort.rounds, effort if sample is own else ROUGH
+                    sample, factor, found, max_order, effort.rounds, effort if sample is own else ROUGH, rival
                 )
                 found = fit.latents
-            if dense and isinstance(own, Rows):
-                fit = relieved(own, factor, fit, max_order)
+            fit = (rival and rival.final(fit)) or fit
             latents += _with_ceilings(fit, factor)
     return Posterior(likelihood, tuple(latents))
 
@@ -125,7 +125,13 @@ def _samples(rows: AnyRows, rng: np.random.Generator) -> list[AnyRows]:
 
 
 def _search(
-    rows: AnyRows, factor: Factor, latents: Sequence[Latent], max_order: int, rounds: int, finish: Effort
+    rows: AnyRows,
+    factor: Factor,
+    latents: Sequence[Latent],
+    max_order: int,
+    rounds: int,
+    finish: Effort,
+    rival: DenseRival | None,
 ) -> Fit:
     fresh = all(len(latent.terms) == 1 for latent in latents)
     waiting = CENTRE_FIRST if fresh and factor.density.varying_spread else 0
@@ -148,6 +154,6 @@ def _search(
         if accepted is None:
             return solve(rows, factor, fit.latents, finish)
         fit, waiting = accepted, 0 if settled else waiting
-        if last:
+        if last or (rival and rival.early(fit, gain)):
             break
     return fit
