@@ -2,6 +2,7 @@
 
 import logging
 from functools import partial
+from itertools import count
 from pathlib import Path
 
 import matplotlib
@@ -48,10 +49,12 @@ def plane(case, size):
 
 
 def maps(case, *axes):
-    (u, v, x), table = plane(case, 60), case.table(0)
+    # Forbidding an input changes nothing unless the plain fit takes it.
+    seed = next(one for one in count() if not case.proxy or "v" in case.fits(one)[0].model.inputs_)
+    (u, v, x), table = plane(case, 60), case.table(seed)
     truth = np.reshape(case.truth(**x).to_numpy(), u.shape)
     levels = np.linspace(truth.min(), truth.max(), 9)
-    for ax, found in zip(axes, case.fits(0), strict=True):
+    for ax, found in zip(axes, case.fits(seed), strict=True):
         ax.contourf(u, v, found.model.predict(x).reshape(u.shape), levels, cmap="RdBu_r", extend="both")
         ax.contour(u, v, truth, levels, colors="k", linestyles=":", linewidths=0.7)
         ax.plot(table.u, table.v.clip(-1, 1), ".", color="k")
@@ -79,10 +82,10 @@ def draw(name, pictures):
 def against_truth(case, *axes):
     x = case.inputs(200, np.random.default_rng(1))
     for ax, found in zip(axes, case.fits(0), strict=True):
-        ax.plot(case.truth(**x), found.predict(x), ".", color="C1", markersize=3)
+        ax.plot(case.truth(**x), found.model.predict(x), ".", color="C0", markersize=3)
         ax.axline((0, 0), slope=1, linestyle=":", color="k")
         ax.set_xlabel("truth")
-    axes[0].set_ylabel("equation")
+    axes[0].set_ylabel("GP")
 
 
 def picture(case):

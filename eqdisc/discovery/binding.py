@@ -73,7 +73,7 @@ def distil_under_priors(
     )
     binder = _Binder(rows, found, target, settings.max_constants)
     with progress.step("Holding the equations to the priors"):
-        for one in found.front:
+        for one in [*found.front, *found.unsnapped]:
             binder.offer(one.trees, one.allowed)
         others = found.chosen.trees
         for formula in from_posterior(target, laws, search) if target else ():

@@ -1,6 +1,7 @@
 """From a fitted GP to a front of whole equations, and the choice of one."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -35,12 +36,17 @@ class Settings:
 
 @dataclass(frozen=True)
 class Distillation:
-    """The formulas of each component, the front of equations, and the one chosen from it."""
+    """The formulas of each component, the front of equations, and the one chosen from it.
+
+    Attributes:
+        unsnapped: The best equations before any constant snapped, which a prior may not allow.
+    """
 
     components: list[Distilled]
     front: list[Fitted]
     chosen: Fitted
     dispersion: Dispersion
+    unsnapped: Sequence[Fitted] = ()
 
 
 def _shares(model: Any, parameter: str) -> Counter[str]:
@@ -127,5 +133,6 @@ def distil(model: Any, rows: Rows, working: Working, search: Searcher, settings:
         equations.append(noise)
     equations = list(map(by_plainest_name, equations)) if settings.any_family else equations
     with progress.step("Refitting"):
-        (chosen, *equations), discount = choose(equations, settings.max_constants)
-    return Distillation(distilled, pareto(equations, chosen, discount.price), chosen, discount)
+        (chosen, *others), discount = choose(equations, settings.max_constants)
+    best = sorted(equations, key=lambda one: one.cost(discount.price))[:_FINALISTS]
+    return Distillation(distilled, pareto(others, chosen, discount.price), chosen, discount, best)

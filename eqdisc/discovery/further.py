@@ -21,7 +21,7 @@ from eqdisc.formulas.expression import (
     variables,
 )
 from eqdisc.gp.informed.latent import InformedLatent
-from eqdisc.gp.informed.plan import mixes
+from eqdisc.gp.informed.plan import change_of, mixes
 from eqdisc.priors.conditions import Relation
 from eqdisc.symbolic.engine import SearchTarget
 
@@ -76,8 +76,9 @@ def symmetric_sums(laws: Laws) -> Iterator[Expression]:
 def polynomials(laws: Laws, tree: Expression, limit: int) -> Iterator[Expression]:
     """Yield ever longer polynomials in the priors' inputs, which can keep any conditions in the end."""
     demands, box = laws.plan.demands[laws.plan.setting.centre], laws.plan.setting.box
-    names = [name for name in demands.named if name not in box.discrete and name not in demands.periods]
-    if not names or not demands.having(Relation.ZERO, Relation.SMALL):
+    shaping = (one for one in demands.having(Relation.ZERO, Relation.SMALL) if not change_of(one))
+    names = sorted({name for one in shaping for name in one.inputs} - box.discrete - set(demands.periods))
+    if not names:
         return
     others = [term for term in operands(tree, "add") if not set(variables(term)) <= set(names)]
     scaled = {

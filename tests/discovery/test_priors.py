@@ -121,6 +121,13 @@ def test_a_known_part_is_kept_as_typed_and_the_rest_is_found():
     assert largest(rest.diff(Z) - 0.7) < 0.1
 
 
+def test_a_frequency_does_not_snap_away_from_its_period():
+    period = 2 * np.pi * 1.0005
+    found = find([p.Periodic("x", period)], table(lambda x, z: np.sin(x) + z, 600, 0.5, x=(0, 20), z=(0, 1)))
+    assert largest(formula(found).subs(X, X + period) - formula(found)) < 1e-6
+    assert largest(formula(found) - sympy.sin(X) - Z) < 0.2
+
+
 def test_a_required_term_stays_and_a_forbidden_one_goes():
     data = table(lambda x, z: 2 * x * z, 200, x=(0, 1), z=(0, 1))
     assert largest(formula(find([p.Forbidden(["x", "z"])], data)).diff(X, Z)) == 0
