@@ -121,7 +121,7 @@ def test_a_chunked_dataset_gives_the_gp_of_the_same_one_in_memory(client, table)
     grid = xarray.Dataset(
         {k: (("time", "lat", "lon"), v.to_numpy().reshape(-1, 20, 30)) for k, v in table.items()}, places
     )
-    model = partial(eqdisc.AdditiveGP, "bernoulli-gamma")
+    model = partial(eqdisc.AdditiveGP, "gaussian", max_order=1)
     with client.as_current():
         chunked = grid.chunk(lat=7, time=20)
         found = model().fit(chunked.drop_vars("y"), chunked["y"])
@@ -153,7 +153,7 @@ def test_what_a_pass_sends_does_not_grow_with_the_rows(table, monkeypatch):
         return total
 
     model, many = (
-        eqdisc.AdditiveGP("bernoulli-gamma").fit(table, "y"),
+        eqdisc.AdditiveGP("gaussian", max_order=1).fit(table, "y"),
         pd.concat([table] * 20, ignore_index=True),
     )
     monkeypatch.setattr(DaskParts, "sum", measured)

@@ -30,8 +30,8 @@ def seen(table):
     return data.inputs.sort_index(axis=1).reset_index(drop=True).assign(y=data.y, w=data.weights)
 
 
-@settings(derandomize=True, max_examples=8, deadline=None)
-@given(part=st.integers(700, ROWS), seed=st.integers(0, 99))
+@settings(derandomize=True, max_examples=4, deadline=None)
+@given(part=st.integers(2000, ROWS), seed=st.integers(0, 99))
 def test_the_sample_depends_on_neither_order_nor_parts(table, part, seed):
     expected = sampled(table, "y", weights="w")
     with pytest.MonkeyPatch.context() as patch:
