@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, lru_cache, partial
 from typing import Any
@@ -205,16 +205,21 @@ class Schema:
         def read_all(sources: tuple[str, ...]) -> Array:
             return np.array([read(self[name]) for name in sources]).T
 
-        def values(column: Column) -> Array:
-            if group := self.groups.get(column.name):
-                return finite(group, {name: values(self[name]) for name in variables(group)})
-            derived = column.vertical
-            return derived.evaluate(read_all(derived.profile.sources)) if derived else read(column)
-
         matrix = np.empty((len(frame), len(wanted)), order="F")
         for j, column in enumerate(wanted):
-            matrix[:, j] = values(column)
+            matrix[:, j] = self._values(column, read, read_all)
         return matrix, remarks
+
+    def _values(
+        self, column: Column, read: Callable[[Column], Array], read_all: Callable[[tuple[str, ...]], Array]
+    ) -> Array:
+        # A closure that called itself would be a cycle, and keep every part of a table in memory.
+        if group := self.groups.get(column.name):
+            return finite(
+                group, {name: self._values(self[name], read, read_all) for name in variables(group)}
+            )
+        derived = column.vertical
+        return derived.evaluate(read_all(derived.profile.sources)) if derived else read(column)
 
     def __getitem__(self, name: str) -> Column:
         return self._by_name[name]

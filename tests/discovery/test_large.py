@@ -1,3 +1,5 @@
+import gc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -133,3 +135,17 @@ def test_a_score_says_when_it_is_of_a_sample(table, found, tmp_path):
     scores = found.score(tmp_path / "t.parquet")
     assert scores.how == "a sample of 40,000 test rows" and scores.rows < ROWS / 2
     assert scores.figures["equation"]["RMSE"] == pytest.approx(0.1, rel=0.02)
+
+
+def test_no_part_waits_for_the_garbage_collector(table, found, tmp_path):
+    def frames():
+        return sum(type(one) is pd.DataFrame for one in gc.get_objects())
+
+    table.to_parquet(path := tmp_path / "t.parquet")
+    gc.disable()
+    try:
+        before = frames()
+        eqdisc.AdditiveGP("gaussian", max_order=1).fit(path, "y"), found.predictions(path)
+        assert frames() == before
+    finally:
+        gc.enable()
