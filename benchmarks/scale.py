@@ -85,7 +85,7 @@ def _loopback_bytes():
 
 
 def _one_pass(client, path, model):
-    """Return the bytes on the wire for one pass of the solver over the wet rows, and the workers' CPU time."""
+    """Return the bytes that one pass of the solver over the wet rows sends, and the workers' CPU time."""
     from eqdisc.data import sampled
     from eqdisc.gp.job import Job
     from eqdisc.gp.solver import FINE, solve
