@@ -197,3 +197,11 @@ def test_a_part_that_kills_its_worker_ends_in_a_clear_error(client):
     client.cluster.scheduler.allowed_failures = 0
     with cluster.connected(client), pytest.raises(eqdisc.errors.EqdiscError, match="want of memory"):
         cluster.spread([1], light=True).sum(os._exit)
+
+
+def test_priors_hold_on_the_workers_as_they_do_here(client, table):
+    model = partial(eqdisc.AdditiveGP, "bernoulli-gamma", priors=["Value({a: 0}, 0.5, parameter=p_wet)"])
+    with client.as_current():
+        there = model().fit(dd.from_pandas(table, 2), "y")
+    np.testing.assert_allclose(there.predict(table), model().fit(table, "y").predict(table), rtol=1e-6)
+    assert there.predict_f(table.assign(a=0.0))[0][:, 0] == pytest.approx(0, abs=1e-6)
