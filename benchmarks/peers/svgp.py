@@ -1,4 +1,4 @@
-"""GPflow's SVGP as it is usually run: inducing points, minibatches and Adam, on our additive kernel."""
+"""GPflow's SVGP: inducing points, minibatches and Adam, with one additive kernel for all latents."""
 
 import time
 
@@ -6,7 +6,7 @@ import gpflow
 import numpy as np
 import tensorflow as tf
 import tf_keras
-from gpflow.inducing_variables import InducingPoints, SeparateIndependentInducingVariables
+from check_shapes import set_enable_check_shapes
 
 from eqdisc.gp.kernels import Additive, Orthogonal
 from eqdisc.gp.marginal import Marginal
@@ -25,20 +25,21 @@ def _kernel(x):
 
 
 def fit(task):
+    set_enable_check_shapes(False)
     rng, family = np.random.default_rng(0), Likelihood(task.family, FAMILIES[task.family].density)
     starts = family.start(task.y)
     points = task.x[rng.choice(len(task.y), INDUCING, replace=False)]
     model = gpflow.models.SVGP(
-        gpflow.kernels.SeparateIndependent([_kernel(task.x[:2000]) for _ in starts]),
+        _kernel(task.x[:2000]),
         Chained(family),
-        SeparateIndependentInducingVariables([InducingPoints(points.copy()) for _ in starts]),
+        points,
         mean_function=gpflow.functions.Constant(starts),
         num_latent_gps=len(starts),
         num_data=len(task.y),
     )
     adam = tf_keras.optimizers.legacy.Adam(rate := tf.Variable(RATE))
 
-    @tf.function
+    @tf.function(autograph=False)
     def step(x, y):
         adam.minimize(lambda: model.training_loss((x, y)), model.trainable_variables)
 
