@@ -10,6 +10,7 @@ import pytest
 import eqdisc
 from eqdisc import storage
 from eqdisc.errors import InputError
+from eqdisc.particles import InteractionGP
 
 TESTS = Path(__file__).parents[1]
 FIXTURES = sorted(TESTS.glob("**/*.eqdisc"))
@@ -30,9 +31,13 @@ def use(result):
     if isinstance(result, eqdisc.Discovery):
         str(result.model), str(result.equation.mean)
         result.predict(pd.DataFrame(1.0, index=range(3), columns=list(result.schema.sources)))
-    else:
+    elif isinstance(result, InteractionGP):
         str(result)
         result.phi([0.5, 1.0])
+    else:
+        str(result.model)
+        for component in result.components.values():
+            use(component)
 
 
 @pytest.mark.filterwarnings("ignore")
