@@ -23,7 +23,7 @@ test-pysr: pysr
 	$(BIN)/pytest -m pysr
 
 test-rest: .venv/installed
-	$(BIN)/pytest -m "not pysr"
+	$(BIN)/pytest -m "not pysr" --numprocesses 2 --dist loadfile
 
 lint: .venv/installed
 	$(BIN)/ruff check .
