@@ -1,4 +1,4 @@
-"""Measuring how well a fitted model keeps a condition, at sites that no fit has used."""
+"""Measuring how well a fitted model keeps a condition."""
 
 import numpy as np
 
@@ -17,9 +17,14 @@ def is_exact(condition: Condition) -> bool:
     return condition.relation in (Relation.ZERO, Relation.POSITIVE)
 
 
+def fresh() -> np.random.Generator:
+    """Return the source of a check's sites."""
+    return np.random.default_rng(_SEED)
+
+
 def breach(condition: Condition, model: Model) -> float:
     """Return the worst violation, or for noisy conditions the root mean square, in the condition's unit."""
-    rng = np.random.default_rng(_SEED)
+    rng = fresh()
     with np.errstate(all="ignore"):
         if condition.relation is Relation.POSITIVE:
             return max(0.0, -float(lowest(condition, model, SITES, rng)[1].min()))

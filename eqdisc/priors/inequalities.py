@@ -14,6 +14,8 @@ from eqdisc.priors.conditions import Condition, Model
 TOLERANCE = 1e-8
 # A site must clear zero by as much as it once failed, up to this. Its neighbours then pass too.
 _MAX_MARGIN = 2e-3
+# Margins grow by their first size for every so many cuts.
+_PATIENCE = 50
 _STARTS, _LINE, _ZOOMS = 16, 49, 3
 
 
@@ -75,12 +77,17 @@ class Cuts:
     sites: dict[str, Array] = field(default_factory=dict)
     margins: Array = field(default_factory=lambda: np.zeros(0))
 
+    @property
+    def _haste(self) -> float:
+        """Among many inputs, new failures keep turning up, and only wider margins end that."""
+        return 1 + len(self.margins) / _PATIENCE
+
     def extend(self, model: Model, count: int, rng: np.random.Generator) -> float:
         """Add the sites at which this model fails, and return by how much it does at worst."""
         sites, values = lowest(self.condition, model, count, rng)
         if (failing := values < -TOLERANCE).any():
             self.sites = {name: np.append(self.sites.get(name, []), x[failing]) for name, x in sites.items()}
-            self.margins = np.append(self.margins, np.minimum(-values[failing], _MAX_MARGIN))
+            self.margins = np.append(self.margins, self._haste * np.minimum(-values[failing], _MAX_MARGIN))
         return max(0.0, -float(values.min()))
 
 

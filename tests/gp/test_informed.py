@@ -252,3 +252,10 @@ def test_an_informed_model_is_the_same_when_saved_cloned_or_given_to_gpflow(tmp_
         assert list(twin.prior_checks().prior) == list(map(str, priors))
     theirs = model.to_gpflow().predict_f(model.encode(x))
     assert np.array(theirs) == pytest.approx(np.array(model.predict_f(x)), abs=1e-8)
+
+
+def test_concavity_in_a_skewed_input_costs_little_where_it_is_true(shared_data):
+    data = pd.read_csv(shared_data / "uci/concrete.csv")
+    x, y = data.iloc[:, [0, 1, 3, 7]], data.iloc[:, -1]
+    free, concave = (np.std(fit(priors, x, y).predict(x) - y) for priors in ([], [p.Concave("age")]))
+    assert concave < 1.2 * free

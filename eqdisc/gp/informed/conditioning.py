@@ -28,7 +28,7 @@ _LOOSENESS = (30.0, 30.0, 10.0, 3.0, 1.0)
 _TUNING_ROUNDS, _MAX_ROUNDS, _TUNING_MEASUREMENTS = 2, 14, 1000
 # In units of the latent's scale, the change in a round that ends the linearising.
 _SETTLED = 1e-3
-_MAX_WALLS, _WALLED_PASSES = 5, 12
+_MAX_WALLS, _WALLED_PASSES = 6, 12
 
 
 class Conditioner:
@@ -171,19 +171,21 @@ class Conditioner:
         # The centre comes last, since a bound on E[y] falls to it, whatever the others do.
         places = sorted((i for i in cuts if cuts[i]), key=lambda i: i == self._plan.setting.centre)
         rng = np.random.default_rng(0)
+        final = False
         for turn in range(_MAX_WALLS):
             moves = {}
             for place in places:
                 latent = self._solved[place]
                 assert isinstance(latent, Reduced)
-                latent, moves[place] = walled(self._plan, self.latents, latent, cuts[place], rng)
+                latent, moves[place] = walled(self._plan, self.latents, latent, cuts[place], rng, final)
                 self._take(place, latent)
-            again = turn < _MAX_WALLS - 1 and max(moves.values(), default=0) > ROUGH.tolerance
+            again = not final and max(moves.values(), default=0) > ROUGH.tolerance
             for number, (factor, _) in enumerate(self._factors):
                 if any(moves.get(place, 0) for place in range(factor.latents.start, factor.latents.stop)):
                     self._solve(number, replace(FINE, passes=_WALLED_PASSES * again))
-            if not again:
+            if final:
                 return
+            final = not again or turn == _MAX_WALLS - 2
 
 
 def _is_curved(plan: Plan, place: int) -> bool:

@@ -1,7 +1,8 @@
 """Moving a solved latent's mean onto the conditions that its prior could not hold exactly."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
@@ -10,10 +11,11 @@ from eqdisc.gp.informed.models import LatentModel
 from eqdisc.gp.informed.plan import Plan
 from eqdisc.gp.informed.problem import lines
 from eqdisc.gp.informed.system import solve_exact
-from eqdisc.priors.conditions import Relation
+from eqdisc.priors import checking
+from eqdisc.priors.conditions import Condition, Relation
 from eqdisc.priors.inequalities import TOLERANCE, Cuts, cut_move, cut_rows
 
-_MAX_CUTS, _SEARCHED_SITES = 80, 600
+_FIRST_CUTS, _MAX_CUTS, _SEARCHED_SITES = 4, 200, 600
 # The correction of a nonlinear equality uses only directions that affect it by this much.
 _STRONG = 1e-5
 
@@ -24,20 +26,22 @@ def walled(
     latent: Reduced,
     cuts: Sequence[Cuts],
     rng: np.random.Generator,
+    final: bool,
 ) -> tuple[Reduced, float]:
     """Cut until no site fails. Return the latent within walls at the cuts, and its move in nats.
 
     Args:
         latents: All the latents on their own weights, this one among them.
+        final: Whether to leave no failure. Before the solver's next steps, a few rounds are enough.
     """
     latents, place = list(latents), cuts[0].condition.subject.place
     mean, root, move = latent.mean, latent.root @ latent.basis.T, np.zeros(1)
-    for _ in range(_MAX_CUTS):
+    for _ in range(_MAX_CUTS if final else _FIRST_CUTS):
         latents[place] = replace(latents[place], mean=latent.shift + latent.basis @ mean)
         models = {
             one.condition: LatentModel(plan.setting.likelihood, tuple(latents), one.condition) for one in cuts
         }
-        if max(one.extend(models[one.condition], _SEARCHED_SITES, rng) for one in cuts) <= TOLERANCE:
+        if not any(_fails(cuts, models, *search) for search in islice(_searches(rng), None if final else 1)):
             break
         found = cut_move(cuts, models.__getitem__, root, latent.basis @ (latent.mean - mean))
         if found is None:
@@ -46,9 +50,29 @@ def walled(
     if not move.any():
         return latent, 0.0
     slopes, values, margins = cut_rows(cuts, models.__getitem__)
+    # The last round's values are those from before its move.
+    values = values + (latent.shift + latent.basis @ mean - latents[place].mean) @ slopes
     normals = slopes.T @ latent.basis
     walls = normals, normals @ mean - np.maximum(values - margins, 0)
     return replace(latent, mean=mean, walls=walls), float(move @ move) / 2
+
+
+def _searches(rng: np.random.Generator) -> Iterator[tuple[int, Callable[[], np.random.Generator]]]:
+    """A quick search, a thorough one, and the check's own, which would refuse a fit for what they missed."""
+    yield from (
+        (_SEARCHED_SITES, lambda: rng),
+        (2 * checking.SITES, lambda: rng),
+        (checking.SITES, checking.fresh),
+    )
+
+
+def _fails(
+    cuts: Sequence[Cuts],
+    models: Mapping[Condition, LatentModel],
+    sites: int,
+    rng: Callable[[], np.random.Generator],
+) -> bool:
+    return max(one.extend(models[one.condition], sites, rng()) for one in cuts) > TOLERANCE
 
 
 def corrected(plan: Plan, latents: Sequence[InformedLatent]) -> list[InformedLatent]:

@@ -37,7 +37,7 @@ _TUNING_ROWS = 6000
 # In nats, and nats a row. Two searches of the same rows can differ by about this much.
 _STRONG, _STRONG_PER_ROW = 10.0, 0.005
 # If inequalities cost more nats than this, a rougher kernel is tried too. Many rows have chosen one already.
-_STRAINED, _MAX_ROUGH_ROWS = 2.0, 5000
+_STRAINED, _MAX_ROUGH_ROWS = 2.0, 1000
 
 
 @dataclass(frozen=True, eq=False)

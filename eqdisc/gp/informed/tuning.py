@@ -171,6 +171,13 @@ class Tuner:
             wider = Term.leading(bases, guide.scale**2, len(term) + bends * (2 + len(term) // 4))
             terms.append(replace(wider, finite=term.finite))
             variances.append(term.variance / guide.scale**2)
+        # The few features of a rough term ripple, and could keep an inequality only by lying flat.
+        shaped = {
+            i for one in self.problem.demands.having(Relation.POSITIVE) for i in self._columns(one.inputs)
+        }
+        for i in sorted(shaped.intersection(i for term in guide.terms for i in term.inputs)):
+            terms.append(self._term((i,), {i: SMOOTH}))
+            variances.append(_FIRST_VARIANCE)
         terms += [self._term(one, dict.fromkeys(one, SMOOTH)) for one in sorted(missing)]
         trial = self._latent(terms)
         system = self.problem.system(trial, np.array(variances + [_REQUIRED_VARIANCE] * len(missing)), [1.0])

@@ -1,4 +1,4 @@
-"""Checking a fitted GP against each prior, at points that the fit did not use."""
+"""Checking a fitted GP against each prior."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
