@@ -86,8 +86,11 @@ def presented(fitted: Fitted, rows: Rows, tolerance: float = _FINAL_TOLERANCE) -
     pairs = zip(fitted.likelihood.parameters, fitted.trees, strict=True)
     trees = name_constants([for_print(parameter, tree) for parameter, tree in pairs])
     final = fitted.refitted(trees, rows, tolerance)
-    if final.sound or rows is not fitted.rows:
-        return final if final.sound else presented(fitted, fitted.rows, np.inf)
+    if not final.sound and rows is not fitted.rows:
+        return presented(fitted, fitted.rows, np.inf)
+    if np.isfinite(final.fit.loss):
+        return final
+    # The new spelling could not be held to the priors.
     return replace(fitted, fit=replace(fitted.fit, expressions=name_constants(fitted.trees)))
 
 
