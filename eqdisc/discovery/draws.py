@@ -20,7 +20,7 @@ from eqdisc.discovery.pool import terms_of
 from eqdisc.discovery.result import Discovery
 from eqdisc.discovery.rows import Rows
 from eqdisc.errors import InputError
-from eqdisc.formulas.expression import Constant, constants, map_leaves
+from eqdisc.formulas.expression import Constant, constants, unnamed
 from eqdisc.symbolic.algebra import form, tidy
 from eqdisc.symbolic.engine import open_engines
 from eqdisc.symbolic.polish import unsnap
@@ -64,9 +64,7 @@ def _term_frequencies(
     )
     # Under another family, the GP's components are on other scales than the equation's terms.
     components = model.components_ if model.likelihood_.name == likelihood.name else []
-    anonymous = [
-        map_leaves(t, lambda n: Constant(n.value) if isinstance(n, Constant) else n) for t in equation.latents
-    ]
+    anonymous = list(map(unnamed, equation.latents))
     limit = len(constants(*map(unsnap, anonymous))) + _SPARE_CONSTANTS
     counts: Counter[tuple[str, str]] = Counter()
     examples: dict[tuple[str, str], str] = {}

@@ -12,8 +12,9 @@ from eqdisc import storage
 from eqdisc.data import read_table
 from eqdisc.discovery import saving
 from eqdisc.discovery.result import Discovery
+from eqdisc.discovery.summary import records
 from eqdisc.formulas import serialise
-from eqdisc.formulas.expression import Constant, Expression, map_leaves
+from eqdisc.formulas.expression import Expression, unnamed
 from eqdisc.formulas.printing import to_sympy
 from eqdisc.priors.verdicts import Verdict, as_table, in_words
 from eqdisc.progress import printable
@@ -53,10 +54,7 @@ class Field:
     def formulas(self) -> dict[str, Expression]:
         """The potentials and then the targets' means as trees, with their numbers multiplied out."""
         trees = {**self.trees, **{target: one.equation.mean for target, one in self.components.items()}}
-        return {
-            name: tidy(map_leaves(t, lambda x: Constant(x.value) if isinstance(x, Constant) else x))
-            for name, t in trees.items()
-        }
+        return {name: tidy(unnamed(t)) for name, t in trees.items()}
 
     @cached_property
     def constants(self) -> pd.DataFrame:
@@ -105,9 +103,7 @@ class Field:
             "equations": {name: str(tree) for name, tree in self.formulas.items()},
             "sd": {name: float(one.equations["sd"]) for name, one in self.components.items()},
             "constants": self.constants.to_dict("records"),
-            "priors": self.prior_checks.astype(object)
-            .where(self.prior_checks.notna(), None)
-            .to_dict("records"),
+            "priors": records(self.prior_checks),
         }
 
     def save(self, path: str | os.PathLike[str]) -> None:

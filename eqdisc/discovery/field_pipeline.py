@@ -1,6 +1,5 @@
 """`discover_field`: from a table to a vector field without divergence or without curl."""
 
-import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -43,8 +42,6 @@ from eqdisc.priors.fields import PART, FieldPrior
 from eqdisc.priors.pointwise import GIVEN
 from eqdisc.priors.text import as_priors
 from eqdisc.symbolic.engine import open_engines
-
-log = logging.getLogger(__name__)
 
 # The rows of a field are held in memory several times over.
 MAX_ROWS = 500_000

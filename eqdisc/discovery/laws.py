@@ -11,7 +11,7 @@ from eqdisc.dimensions.recasting import Recasting
 from eqdisc.discovery.consistent import breach
 from eqdisc.discovery.equation import Equation
 from eqdisc.discovery.lawful import Terms
-from eqdisc.formulas.expression import Constant, Expression, Number, map_leaves
+from eqdisc.formulas.expression import Expression, frozen
 from eqdisc.gp.informed.plan import Plan
 from eqdisc.gp.informed.posterior import InformedPosterior
 from eqdisc.gp.informed.setting import TableSetting
@@ -74,9 +74,7 @@ class Laws:
 
     @cached_property
     def fixed_known(self) -> tuple[Expression, ...]:
-        return tuple(
-            map_leaves(t, lambda x: Number(x.value) if isinstance(x, Constant) else x) for t in self.known
-        )
+        return tuple(map(frozen, self.known))
 
     @cached_property
     def probes(self) -> list[list[Condition]]:

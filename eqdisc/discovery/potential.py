@@ -23,7 +23,7 @@ from eqdisc.formulas.expression import (
     add,
     call,
     constants,
-    map_leaves,
+    frozen,
     multiply,
     operands,
     variables,
@@ -169,10 +169,6 @@ def _greedy(
     rules: Rules, known: Expression, terms: Sequence[Expression], inputs: int, limit: int
 ) -> Iterable[Expression]:
     """Return sums of ever more terms, each the one that gains most for its length, with weak ones dropped."""
-
-    def frozen(tree: Expression) -> Expression:
-        return map_leaves(tree, lambda x: Number(x.value) if isinstance(x, Constant) else x)
-
     errors, design = rules.lines(
         [add(frozen(known), *(Constant(0.0) * frozen(one) for one in terms))], Relation.MEASURED
     )

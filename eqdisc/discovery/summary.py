@@ -112,12 +112,13 @@ def html(found: "Discovery") -> str:
     return f"{''.join(lines)}<details><summary>{title}</summary><pre>{escape(summary(found))}</pre></details>"
 
 
+def records(table: Any) -> list[dict[str, Any]]:
+    """Return a DataFrame's rows for JSON, with None for a gap."""
+    return table.astype(object).where(table.notna(), None).to_dict("records")
+
+
 def to_dict(found: "Discovery") -> dict[str, Any]:
     """Return what `summary` says and more, ready for JSON."""
-
-    def records(table: Any) -> list[dict[str, Any]]:
-        return table.astype(object).where(table.notna(), None).to_dict("records")
-
     return {
         "target": found.target,
         "rows": found.rows,

@@ -211,6 +211,16 @@ def substitute(expression: Expression, definitions: dict[str, Expression]) -> Ex
     )
 
 
+def frozen(expression: Expression) -> Expression:
+    """Return the tree with its fitted constants as fixed numbers."""
+    return map_leaves(expression, lambda leaf: Number(leaf.value) if isinstance(leaf, Constant) else leaf)
+
+
+def unnamed(expression: Expression) -> Expression:
+    """Return the tree with its constants' names, and so the ties between them, taken off."""
+    return map_leaves(expression, lambda leaf: Constant(leaf.value) if isinstance(leaf, Constant) else leaf)
+
+
 def variables(*expressions: Expression) -> tuple[str, ...]:
     """Return the names of the inputs that occur, in order of first use."""
     nodes = (node for expression in expressions for node in walk(expression))
