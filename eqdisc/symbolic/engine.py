@@ -40,6 +40,7 @@ class SearchTarget:
         noisy: The values are raw observations, and `sd` gives their noise only up to a common factor.
         guesses: Formulas to start from.
         from_scratch: False if the guesses come from a search of the same function, and need only polish.
+        effort: How much work the search may do, as a multiple of the normal.
     """
 
     inputs: tuple[str, ...]
@@ -54,6 +55,7 @@ class SearchTarget:
     noisy: bool = False
     guesses: tuple[Expression, ...] = ()
     from_scratch: bool = True
+    effort: float = 1.0
 
     @property
     def has_free_part(self) -> bool:
