@@ -7,10 +7,10 @@ import logging
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
-from benchmarks.feynman import recovery
+from benchmarks import feynman
 from benchmarks.prior_cases import Case
+from benchmarks.recovery import attempt, measure, summarise
 from eqdisc.priors import Units
 
 # What a symbol usually stands for.
@@ -85,7 +85,7 @@ def units_of(name: str, columns: list[str]) -> Units:
     usual, targets = (
         {key: unit for unit, keys in table.items() for key in keys.split()} for table in (USUAL, TARGETS)
     )
-    return Units({one: usual[one] for one in columns} | EXCEPTIONS.get(name, {}) | {"target": targets[name]})
+    return Units({one: usual[one] for one in columns} | EXCEPTIONS.get(name, {}) | {"y": targets[name]})
 
 
 def run(data: Path | None) -> None:
@@ -97,8 +97,8 @@ def run(data: Path | None) -> None:
     if data is None:
         print("The Feynman equations need --data, a folder with laws/feynman.csv.")
         return
-    laws = list(pd.read_csv(data / "laws" / "feynman.csv").itertuples(index=False))
     for seed in range(2):
-        for label, priors in ("Without units", None), ("With units", units_of):
-            print(f"{label}, seed {seed}")
-            recovery(laws, 0.1, seed, priors)
+        cases = feynman.cases(data, 0.1, seed)
+        measure(f"Without units, seed {seed}", cases)
+        outcomes = [attempt(case, priors=[units_of(case.name, list(case.columns))]) for case in cases]
+        summarise(f"With units, seed {seed}", outcomes)
