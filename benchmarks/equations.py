@@ -9,7 +9,7 @@ import pandas as pd
 import eqdisc
 from benchmarks.pysr import has_the_toys_terms, toy
 from benchmarks.rainfall import ROWS, rainfall
-from benchmarks.wide_laws import has_just_these_terms, holds_the_law
+from benchmarks.wide_laws import has_just_these_terms, holds_the_terms
 from eqdisc.formulas.evaluation import evaluate
 from eqdisc.formulas.parsing import parse
 
@@ -86,7 +86,7 @@ def shape_and_rate(seeds=5):
         values = _discover(table.assign(y=(rng.random(20_000) < 0.7) * amounts)).equation.values
         shape, rate = parse(f"{a} + {b}*(x0 - {c})^2", list(table)), parse(f"{d} + {e}*x1", list(table))
         pairs = ((values["shape"], shape), (values["wet_mean"], shape / rate))
-        hits += all(holds_the_law(tree, law, table) for tree, law in pairs)
+        hits += all(holds_the_terms(tree, law, table) for tree, law in pairs)
     print(f"Bernoulli-gamma with shape a + b(x − c)² and a linear rate: that form in {hits} of {seeds}")
 
 

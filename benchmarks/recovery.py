@@ -43,6 +43,11 @@ class Case:
         return {name: self.table[name].to_numpy(float) for name in self.table if name != "y"}
 
 
+def exact_case(law: Expression, table: pd.DataFrame, name: str = "") -> Case:
+    """Return the case whose truth is the law at the table's rows."""
+    return Case(name, table, law, evaluate(law, {column: table[column].to_numpy() for column in table}))
+
+
 def noise_sd(truth: np.ndarray, share: float, relative: bool) -> np.ndarray:
     """Return a share of each value's size, or else of the values' RMS."""
     return share * (np.abs(truth) if relative else np.full(len(truth), np.sqrt(np.mean(truth**2))))
@@ -136,8 +141,12 @@ class Outcome:
     seconds: float
 
 
+def centre(found: "eqdisc.Discovery") -> Expression:
+    """Return the formula to judge. The mean will not do: a lognormal's holds a factor for its spread."""
+    return centre_of(found.equation.likelihood, found.equation.latents)
+
+
 def attempt(case: Case, **options) -> Outcome:
-    """Run `discover`, and judge the centre of its equation."""
     start = time.perf_counter()
     try:
         found = eqdisc.discover(case.table, "y", **{"engine": "builtin"} | options)
@@ -145,8 +154,7 @@ def attempt(case: Case, **options) -> Outcome:
         logging.getLogger(__name__).exception(f"{case.name} failed")
         return Outcome(case, None, False, "error", np.nan, time.perf_counter() - start)
     seconds = time.perf_counter() - start
-    formula = centre_of(found.equation.likelihood, found.equation.latents)
-    status = getattr(found, "status", "unknown")
+    formula, status = centre(found), getattr(found, "status", "unknown")
     return Outcome(case, formula, is_recovered(formula, case), status, found.front.current.weight, seconds)
 
 

@@ -1,6 +1,5 @@
 """Random laws of four to six terms among 30 inputs, and how often just the true terms come back."""
 
-import time
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -8,22 +7,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-import eqdisc
-from eqdisc.formulas.evaluation import evaluate
-from eqdisc.formulas.expression import (
-    Constant,
-    Expression,
-    Variable,
-    add,
-    call,
-    map_leaves,
-    operands,
-    variables,
-)
+from benchmarks.recovery import exact_case, holds_the_law, measure
+from eqdisc.formulas.constants import untie_constants
+from eqdisc.formulas.expression import Constant, Expression, Variable, add, call, operands, variables
 from eqdisc.formulas.simplification import simplify
-from eqdisc.symbolic.fitting.least_squares import least_squares, refit
-from eqdisc.symbolic.fitting.snapping import unsnap
-from eqdisc.symbolic.library import terms_of
 
 INPUTS, ROWS, NOISE = 30, 20_000, 0.5
 NAMES = [f"x{index}" for index in range(INPUTS)]
@@ -71,44 +58,27 @@ def random_law(seed: int, correlation: float = 0.0) -> tuple[Expression, pd.Data
         size=(ROWS, INPUTS)
     )
     table = pd.DataFrame(2 * ndtr(normal) - 1, columns=NAMES)
-    return law, table.assign(y=evaluate(law, _columns(table)) + rng.normal(0, NOISE, ROWS))
+    return law, table.assign(y=exact_case(law, table).truth + rng.normal(0, NOISE, ROWS))
 
 
-def _columns(table: pd.DataFrame) -> dict[str, np.ndarray]:
-    return {name: table[name].to_numpy() for name in table}
-
-
-def holds_the_law(found: Expression, law: Expression, table: pd.DataFrame) -> bool:
-    """Tell whether some constants turn the formula into the law exactly."""
-    columns = _columns(table.head(500))
-    anonymous = map_leaves(found, lambda leaf: Constant(leaf.value) if isinstance(leaf, Constant) else leaf)
-    free = Constant(0.0) + add(*(Constant(1.0) * term for term in operands(unsnap(anonymous), "add")))
-    fit = refit([simplify(free)], least_squares(columns, evaluate(law, columns), lambda gap: gap), 200, 1e-16)
-    return fit.loss < 1e-9
+def holds_the_terms(found: Expression, law: Expression, table: pd.DataFrame) -> bool:
+    """Tell whether the formula holds the law, once it has an offset and each term a factor of its own."""
+    free = add(Constant(0.0), *(Constant(1.0) * term for term in operands(untie_constants(found), "add")))
+    return holds_the_law(free, exact_case(law, table))
 
 
 def has_just_these_terms(found: Expression, law: Expression, table: pd.DataFrame) -> bool:
-    """Tell whether the formula has the law's terms and no others."""
-    same_inputs = sorted(map(sorted, map(variables, terms_of(found)))) == sorted(
-        map(sorted, map(variables, terms_of(law)))
-    )
-    return same_inputs and holds_the_law(found, law, table)
+    """Tell whether the formula has the law's terms and no others, an offset aside."""
+
+    def inputs_by_term(formula: Expression) -> list[list[str]]:
+        return sorted(sorted(names) for names in map(variables, operands(formula, "add")) if names)
+
+    return inputs_by_term(found) == inputs_by_term(law) and holds_the_terms(found, law, table)
 
 
-def recovery(seeds: Iterable[int], correlation: float = 0.0, engine: str = "builtin") -> None:
-    hits, seconds = [], []
-    for seed in seeds:
-        law, table = random_law(seed, correlation)
-        start = time.process_time()
-        found = eqdisc.discover(table, "y", engine=engine).equation.mean
-        seconds.append(time.process_time() - start)
-        hits.append(has_just_these_terms(found, law, table))
-        if not hits[-1]:
-            print(f"  missed {seed}: {law}\n      as {found}", flush=True)
-    print(
-        f"{engine}, correlation {correlation}: {sum(hits)} of {len(hits)},",
-        f"median CPU {np.median(seconds):.1f} s",
-    )
+def recovery(seeds: Iterable[int], correlation: float = 0.0, **options) -> None:
+    cases = (exact_case(*random_law(seed, correlation), f"seed {seed}") for seed in seeds)
+    measure(f"Wide laws, correlation {correlation}", cases, **options)
 
 
 def run(data: Path | None) -> None:

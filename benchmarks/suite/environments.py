@@ -20,8 +20,11 @@ def command(peer: str) -> list:
     """Return the command that starts a peer. It takes a folder, a family and a variant."""
     if peer == "mgcv":
         return [_installed(peer, _install_r) / "bin" / "Rscript", ROOT / "benchmarks" / "peers" / "mgcv.R"]
-    python = _installed(peer, _install_python) / "bin" / "python" if peer in _PACKAGES else sys.executable
-    return [python, "-m", "benchmarks.peers", peer]
+    return [python_for(peer), "-m", "benchmarks.peers", peer]
+
+
+def python_for(peer: str) -> Path:
+    return _installed(peer, _install_python) / "bin" / "python" if peer in _PACKAGES else Path(sys.executable)
 
 
 def _installed(peer, install) -> Path:

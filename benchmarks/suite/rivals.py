@@ -11,7 +11,7 @@ from scipy.optimize import minimize
 from benchmarks.suite.cases import Data
 from benchmarks.suite.environments import command
 from benchmarks.suite.meter import measure
-from benchmarks.wide_laws import holds_the_law
+from benchmarks.wide_laws import holds_the_terms
 from eqdisc.errors import InputError
 from eqdisc.formulas.parsing import parse
 from eqdisc.likelihoods import FAMILIES
@@ -97,6 +97,6 @@ def _holds(front: list[str], data: Data) -> bool:
     for text in front:
         # Some are longer than any formula that could be read.
         with suppress(InputError):
-            if holds_the_law(parse(text, list(data.train)), data.law, data.train):
+            if holds_the_terms(parse(text, list(data.train)), data.law, data.train):
                 return True
     return False

@@ -3,18 +3,15 @@ import pandas as pd
 import pytest
 
 from benchmarks import generated_laws, textbook
-from benchmarks.recovery import Case, is_recovered, noise_sd
+from benchmarks.recovery import exact_case, is_recovered, noise_sd
 from benchmarks.sampling import draw_columns
 from benchmarks.tuning import hides_a_part
-from eqdisc.formulas.evaluation import evaluate
 from eqdisc.formulas.parsing import parse
 
 
 def verdict(law, formula, ranges, rows=100):
     columns = draw_columns(ranges, rows, np.random.default_rng(0))
-    truth = evaluate(parse(law, columns), columns)
-    case = Case("", pd.DataFrame(columns).assign(y=truth), parse(law, columns), truth)
-    return is_recovered(parse(formula, columns), case)
+    return is_recovered(parse(formula, columns), exact_case(parse(law, columns), pd.DataFrame(columns)))
 
 
 @pytest.mark.parametrize(
