@@ -8,6 +8,7 @@ from eqdisc.cli.io import (
     CHECKPOINT,
     REPORT,
     RESULT,
+    add_effort_argument,
     add_result_arguments,
     free_folder,
     options_for,
@@ -15,6 +16,7 @@ from eqdisc.cli.io import (
     print_text,
     result_folder,
 )
+from eqdisc.errors import InputError
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +49,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--surface-pressure", metavar="NAME", help="masks levels under the ground, or none (default: auto)")
     add("--resolution", type=float, metavar="STEP", help="the step to which the target was rounded")
     add("--engine", metavar="NAME", help="builtin, pysr, or auto for all that are set up (default)")
+    add_effort_argument(parser)
+    catalogue = parser.add_mutually_exclusive_group().add_argument
+    catalogue("--no-catalogue", dest="catalogue", action="store_false", help="let no named model compete")
+    catalogue(
+        "--model",
+        dest="models",
+        action="append",
+        metavar="NAME=FORMULA",
+        help="add a named model in x, such as 'mine=a*x/(b + x^2)'; repeat for more",
+    )
     add("--operator", dest="operators", action="append", metavar="NAME", help="allow only these, such as exp")
     add(
         "--validation",
@@ -71,6 +83,8 @@ def run(arguments: argparse.Namespace) -> None:
     if options.get("profiles") in (["auto"], ["none"]):
         options["profiles"] = options["profiles"][0]
     options |= {name: None for name in _MAY_BE_NONE if options.get(name) == "none"}
+    if arguments.models:
+        options["catalogue"] = _named_formulas(arguments.models)
     if arguments.test:
         # A mistake in this file should show before the fit.
         sample_table(arguments.test, arguments.target)
@@ -94,3 +108,15 @@ def run(arguments: argparse.Namespace) -> None:
         print_json({**result.to_dict(), "test": scores and scores.figures, "files": files})
     elif scores:
         print_text(f"\n{scores}")
+
+
+def _named_formulas(texts: list[str]) -> dict[str, str]:
+    formulas: dict[str, str] = {}
+    for text in texts:
+        name, _, formula = map(str.strip, text.partition("="))
+        if not name or not formula:
+            raise InputError(f"--model is {text!r}. Give a name and a formula, as in 'mine=a*x/(b + x^2)'.")
+        if name in formulas:
+            raise InputError(f"Two models are called {name!r}. Give each its own name.")
+        formulas[name] = formula
+    return formulas

@@ -6,6 +6,7 @@ import logging
 from eqdisc.cli.io import (
     REPORT,
     RESULT,
+    add_effort_argument,
     add_result_arguments,
     free_folder,
     options_for,
@@ -32,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--max-order", type=int, metavar="N", help="the most inputs in one term of a target (default: 2)")
     add("--max-constants", type=int, metavar="N", help="the most fitted constants (default: 30)")
     add("--engine", metavar="NAME", help="builtin, pysr, or auto for all that are set up (default)")
+    add_effort_argument(parser)
     add("--seed", type=int, metavar="N", help="for all random choices (default: 0)")
     add_result_arguments(parser)
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from eqdisc.errors import InputError
 from eqdisc.progress import printable
+from eqdisc.symbolic.effort import EFFORTS
 
 if TYPE_CHECKING:
     from eqdisc.discovery import Discovery
@@ -26,6 +27,13 @@ def add_result_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--force", action="store_true", help="replace a result that is already there")
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def add_effort_argument(parser: argparse.ArgumentParser) -> None:
+    """Add --effort to a command that searches for formulas."""
+    parser.add_argument(
+        "--effort", choices=list(EFFORTS), default="normal", help="how far the search goes (default: normal)"
+    )
 
 
 def add_loading_arguments(parser: argparse.ArgumentParser) -> None:

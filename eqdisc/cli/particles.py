@@ -11,6 +11,7 @@ from eqdisc.cli.io import (
     CHECKPOINT,
     REPORT,
     RESULT,
+    add_effort_argument,
     add_result_arguments,
     free_folder,
     print_json,
@@ -67,6 +68,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="what is known of the kernel, such as 'ZeroBeyond(r, 2.5)'; may be repeated",
     )
     add("--engine", default="auto", choices=["auto", "builtin", "pysr"], help="the search for formulas")
+    add_effort_argument(parser)
     add("--seed", type=int, default=0, help="the seed of that search")
     add("--scheduler", metavar="ADDRESS", help="work on this Dask cluster, such as tcp://127.0.0.1:8786")
     add_result_arguments(parser)
@@ -77,7 +79,9 @@ def run(arguments: argparse.Namespace) -> None:
     folder = result_folder(arguments)
     checkpoint = folder / CHECKPOINT
     model = _model(arguments).fit(arguments.file, scheduler=arguments.scheduler, checkpoint=checkpoint)
-    model.distil_all(arguments.engine, seed=arguments.seed, scheduler=arguments.scheduler)
+    model.distil_all(
+        arguments.engine, seed=arguments.seed, effort=arguments.effort, scheduler=arguments.scheduler
+    )
     with suppress(InputError):
         model.held_out()
     if not arguments.json:

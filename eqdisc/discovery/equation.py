@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from numbers import Integral
 from typing import Any
@@ -13,7 +13,7 @@ import numpy as np
 from eqdisc.arrays import Array
 from eqdisc.errors import InputError
 from eqdisc.formulas import serialise
-from eqdisc.formulas.constants import name_constants
+from eqdisc.formulas.constants import name_constants, untie_constants
 from eqdisc.formulas.domain import divisors, may_be_undefined
 from eqdisc.formulas.evaluation import Columns, evaluate
 from eqdisc.formulas.expression import (
@@ -35,6 +35,8 @@ from eqdisc.formulas.simplification import simplify, split_logarithms
 from eqdisc.likelihoods import Parameter, families
 from eqdisc.likelihoods.likelihood import Likelihood
 from eqdisc.likelihoods.links import ARRAYS, LOG, LOG_ABOVE_ONE, LOGIT, TREES
+from eqdisc.symbolic.catalogue import CatalogueOption, NamedModel, choose_catalogue
+from eqdisc.symbolic.effort import checked_effort
 
 log = logging.getLogger(__name__)
 
@@ -69,6 +71,9 @@ def untie(likelihood: Likelihood, trees: Sequence[Expression]) -> Trees:
     return tuple(substitute(tree, definitions) for tree in named)
 
 
+Ranges = Mapping[str, tuple[float, float, float]]
+
+
 @dataclass(frozen=True)
 class Equation:
     """y ~ likelihood(parameters), where each parameter is a formula of the inputs.
@@ -76,11 +81,19 @@ class Equation:
     Attributes:
         trees: For each parameter, its formula on the link's scale. It may hold a `tie` to another.
         ranges: The least, median and greatest training value of each input that is used.
+        signed_divisors: Those that took both signs in the training rows, without their constants' names.
     """
 
     likelihood: Likelihood
     trees: Trees
-    ranges: Mapping[str, tuple[float, float, float]] = field(default_factory=dict)
+    ranges: Ranges = field(default_factory=dict)
+    signed_divisors: Trees = ()
+
+    def trained_on(self, columns: Columns, ranges: Ranges) -> "Equation":
+        """Return the equation with what it must know of its training rows to predict in others."""
+        values = ((divisor, evaluate(divisor, columns)) for divisor in self._divisors)
+        signed = tuple(divisor for divisor, value in values if (value < 0).any() and (value > 0).any())
+        return replace(self, ranges=ranges, signed_divisors=signed)
 
     @cached_property
     def latents(self) -> Trees:
@@ -104,8 +117,8 @@ class Equation:
     def evaluate(self, columns: Columns, rows: int) -> Array:
         """Return the latents, shape (parameters, rows).
 
-        In a row where a formula is undefined, or that lies beyond one of its poles, the inputs are first
-        moved into their training ranges.
+        In a row where a formula is undefined, or that lies beyond a pole which the training rows were
+        all on one side of, the inputs are first moved into their training ranges.
         """
         latents = self._evaluate(columns, rows)
         if not self.ranges or not len(undefined_rows := np.flatnonzero(self._undefined(latents, columns))):
@@ -166,14 +179,21 @@ class Equation:
         return {name: np.array([median]) for name, (_, median, _) in self.ranges.items()}
 
     @cached_property
-    def _divisors(self) -> list[tuple[Expression, Array]]:
-        """Each divisor, with the sign that it has among the training rows."""
-        distinct = {divisor for tree in self.latents for divisor in divisors(tree)}
-        return [(divisor, np.sign(evaluate(divisor, self._medians))) for divisor in distinct]
+    def _divisors(self) -> Trees:
+        return tuple(dict.fromkeys(untie_constants(d) for tree in self.latents for d in divisors(tree)))
+
+    @cached_property
+    def guards(self) -> Trees:
+        """What is positive on the training rows' side of each pole: ± each divisor that kept its sign."""
+        return tuple(
+            divisor if evaluate(divisor, self._medians) > 0 else -divisor
+            for divisor in self._divisors
+            if divisor not in self.signed_divisors
+        )
 
     def _undefined(self, latents: Iterable[Any], columns: Columns) -> Array:
         checks = [np.isfinite(latent) for latent in latents if np.ndim(latent)]
-        checks += [sign * evaluate(divisor, columns) > 0 for divisor, sign in self._divisors]
+        checks += [evaluate(guard, columns) > 0 for guard in self.guards]
         return ~reduce(np.logical_and, checks)
 
     def to_json(self) -> dict[str, Any]:
@@ -181,14 +201,15 @@ class Equation:
             "likelihood": self.likelihood.to_json(),
             "trees": [serialise.to_json(tree) for tree in self.trees],
             "ranges": dict(self.ranges),
+            "signed_divisors": [serialise.to_json(divisor) for divisor in self.signed_divisors],
         }
 
     @classmethod
     def from_json(cls, state: dict[str, Any]) -> "Equation":
         ranges = {name: (float(a), float(b), float(c)) for name, (a, b, c) in state["ranges"].items()}
-        return cls(
-            families.from_json(state["likelihood"]), tuple(map(serialise.from_json, state["trees"])), ranges
-        )
+        trees = tuple(map(serialise.from_json, state["trees"]))
+        signed = tuple(map(serialise.from_json, state.get("signed_divisors", ())))
+        return cls(families.from_json(state["likelihood"]), trees, ranges, signed)
 
 
 def centre_of(likelihood: Likelihood, latents: Sequence[Expression]) -> Expression:
@@ -238,18 +259,33 @@ def _as_product(latent: Expression) -> Expression:
 
 @dataclass(frozen=True)
 class Settings:
-    """What the user chose for the equation. `any_family` lets the equation leave the GP's likelihood."""
+    """What the user chose for the equation.
+
+    Attributes:
+        any_family: The equation may leave the GP's likelihood.
+        effort: A key of `EFFORTS`.
+        catalogue: The named models that compete.
+    """
 
     max_order: int
     max_constants: int
     operators: frozenset[str]
     any_family: bool
+    effort: str
+    catalogue: tuple[NamedModel, ...]
 
     @classmethod
     def checked(
-        cls, max_order: int, max_constants: int, operators: Iterable[str] | None, likelihood: str
+        cls,
+        max_order: int,
+        max_constants: int,
+        operators: Iterable[str] | None,
+        likelihood: str,
+        effort: str = "normal",
+        catalogue: CatalogueOption = True,
     ) -> "Settings":
         allowed = choose_operators(operators)
         if not isinstance(max_constants, Integral) or max_constants < 1:
             raise InputError(f"max_constants is {max_constants!r}. Give a whole number, such as 30.")
-        return cls(max_order, max_constants, allowed, any_family=likelihood == "auto")
+        any_family, models = likelihood == "auto", choose_catalogue(catalogue)
+        return cls(max_order, max_constants, allowed, any_family, checked_effort(effort), models)

@@ -13,6 +13,7 @@ from eqdisc.discovery.pipeline import discover
 from eqdisc.discovery.result.discovery import Discovery
 from eqdisc.names import unique_name
 from eqdisc.priors import Prior
+from eqdisc.symbolic.catalogue import CatalogueOption
 
 
 class EquationRegressor(TableRegressor):
@@ -37,6 +38,8 @@ class EquationRegressor(TableRegressor):
         resolution: float | None = None,
         operators: Iterable[str] | None = None,
         max_constants: int = 30,
+        effort: str = "normal",
+        catalogue: CatalogueOption = True,
     ) -> None:
         self.likelihood = likelihood
         self.max_order = max_order
@@ -48,6 +51,8 @@ class EquationRegressor(TableRegressor):
         self.resolution = resolution
         self.operators = operators
         self.max_constants = max_constants
+        self.effort = effort
+        self.catalogue = catalogue
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Find the equation on all the rows. None are held out, since scikit-learn does the validating."""

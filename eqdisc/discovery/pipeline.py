@@ -2,7 +2,8 @@
 
 import logging
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -17,20 +18,22 @@ from eqdisc.discovery.assembly.final_fit import FrontEntry, final_front
 from eqdisc.discovery.constrained.distillation import distil
 from eqdisc.discovery.constrained.problem import constrain
 from eqdisc.discovery.equation import Settings
-from eqdisc.discovery.fitting.fitted import constant_equation
 from eqdisc.discovery.fitting.problem import FitProblem, fitting_numerics
 from eqdisc.discovery.fitting.rows import encode, full_data
 from eqdisc.discovery.result.discovery import Discovery
 from eqdisc.discovery.result.training import Training, fingerprint, full_rows_of, rows_at_hand
 from eqdisc.discovery.search.components import searcher
+from eqdisc.discovery.validation.baseline import Baseline
 from eqdisc.discovery.validation.scores import HeldOut, Scores, score_equation
 from eqdisc.discovery.validation.splits import Split, choose_split, leaks
+from eqdisc.discovery.validation.status import Diagnostics
 from eqdisc.gp import AdditiveGP
 from eqdisc.likelihoods import family_for_target
 from eqdisc.parallel import cluster
 from eqdisc.priors import Prior
 from eqdisc.priors.text import as_priors
 from eqdisc.storage.archive import Checkpoint
+from eqdisc.symbolic.catalogue import CatalogueOption
 from eqdisc.symbolic.engine import Engine
 from eqdisc.symbolic.front import Front
 from eqdisc.symbolic.search import can_distribute, open_engines
@@ -57,6 +60,8 @@ def discover(
     resolution: float | None = None,
     operators: Iterable[str] | None = None,
     max_constants: int = 30,
+    effort: str = "normal",
+    catalogue: CatalogueOption = True,
     validation: str | None = "auto",
     weights: str | None = "auto",
     checkpoint: str | os.PathLike[str] | None = None,
@@ -74,13 +79,16 @@ def discover(
         engine: "builtin", "pysr", or "auto" for every engine that is set up.
         operators: What formulas may use beside sums and products. By default, everything.
         max_constants: The most fitted constants in the chosen equation.
+        effort: How far the search goes: "quick", "normal" or "thorough".
+        catalogue: Whether named models, such as Michaelis–Menten, compete. {name: formula in x} adds yours.
         validation: Which rows give the reported scores: "time", "space", "random", a column of groups,
             "auto", or None for no such rows. The final constants use all rows in any case.
         weights: A column of row weights, or None. "auto" weights the cells of a grid by their areas.
         checkpoint: A file in which the GP is kept before the search. A like run resumes from it.
         scheduler: The address of a Dask scheduler, or a `distributed.Client`, whose workers do the work.
     """
-    settings, priors = Settings.checked(max_order, max_constants, operators, likelihood), as_priors(priors)
+    settings = Settings.checked(max_order, max_constants, operators, likelihood, effort, catalogue)
+    priors = as_priors(priors)
     gp = AdditiveGP(
         likelihood, max_order, profiles, seed=seed, surface_pressure=surface_pressure, resolution=resolution
     )
@@ -90,9 +98,10 @@ def discover(
         split = choose_split(data.sample, validation, seed)
         with open_engines(engine) as engines, fitting_numerics():
             run = _Run(data, split, _fit_gp(gp, split.training_rows(data), checkpoint))
-            distillation = run.distil(engines, settings, seed)
+            distillation = run.veto(run.distil(engines, settings, seed))
             front = run.final_fit(distillation)
             held_out, scores = run.score(distillation, front)
+            front = run.with_statuses(distillation, front, held_out)
             run.refit_gp()
             training = run.training(table, weights, validation, seed)
     return Discovery(
@@ -109,6 +118,8 @@ def discover(
         scores=scores,
         units=data.sample.inputs.attrs.get("units", {}).get(data.sample.target, ""),
         operators=settings.operators,
+        effort=settings.effort,
+        catalogue=dict(catalogue) if isinstance(catalogue, Mapping) else bool(catalogue),
         training=training,
         verdicts=run.gp.verdicts_,
     )
@@ -176,12 +187,20 @@ class _Run:
         schema = self.gp.schema_
         return self._at_hand.on(encode(schema, schema.names, self._test_data[0], warn=False))
 
+    @cached_property
+    def _baseline(self) -> Baseline:
+        return Baseline(self._training, self._test)
+
     def distil(self, engines: Sequence[Engine], settings: Settings, seed: int) -> Distillation:
         latents = np.ascontiguousarray(self.gp.predict_f(self._training_inputs)[0].T)
+        search = searcher(engines, settings.operators, seed, settings.effort)
         with cluster.run_locally(not can_distribute(engines)):
-            return distil(
-                self.gp, self._training, latents, searcher(engines, settings.operators, seed), settings
-            )
+            return distil(self.gp, self._training, latents, search, settings)
+
+    def veto(self, distillation: Distillation) -> Distillation:
+        """Choose again if the equation is worse than a constant on the held-out rows."""
+        front = self._baseline.veto(distillation.front, distillation.dispersion.penalty)
+        return replace(distillation, front=front)
 
     def final_fit(self, distillation: Distillation) -> Front[FrontEntry]:
         front, test = distillation.front, self._test
@@ -197,10 +216,25 @@ class _Run:
             return None, None
         equation, (data, how) = distillation.front.current.predictor, self._test_data
         scores = score_equation(equation, self.gp.schema_, self.gp, data, how, _CRPS_ROWS)
-        constant = self._test.mean_nll(constant_equation(self.gp.likelihood_, self._training).equation)
+        constant = self._test.mean_nll(self._baseline.constant(self.gp.likelihood_).equation)
         return HeldOut(
             len(data.y), how, constant, scores.figures["GP"]["NLL"], front.current.held_out
         ), scores
+
+    def with_statuses(
+        self, distillation: Distillation, front: Front[FrontEntry], held_out: HeldOut | None
+    ) -> Front[FrontEntry]:
+        """Give each equation its status. Only the chosen one can be a law, so only it gets every check."""
+        entries = []
+        for fitted, entry in zip(distillation.front, front, strict=True):
+            design_effect, lag = distillation.dispersion.design_effect, 0.0
+            if entry is front.current and not entry.guarded:
+                design_effect = fitted.dispersion.design_effect
+                lag = self._baseline.lag(fitted.predictor, held_out.gp if held_out else None)
+            gain, rivals = self._baseline.gain(fitted.predictor), len(front) - 1
+            diagnostics = Diagnostics(design_effect, entry.guarded, entry.weight, rivals, gain, lag)
+            entries.append(entry.with_status(diagnostics))
+        return Front(entries, front.chosen)
 
     def refit_gp(self) -> None:
         if self._split.holds_out:

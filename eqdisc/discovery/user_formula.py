@@ -16,8 +16,10 @@ from eqdisc.discovery.fitting.fitted import FREE, FittedEquation, constant_equat
 from eqdisc.discovery.fitting.problem import FitProblem, fitting_numerics
 from eqdisc.discovery.fitting.rows import Rows
 from eqdisc.discovery.result.discovery import Discovery
+from eqdisc.discovery.validation.baseline import Baseline
 from eqdisc.discovery.validation.scores import HeldOut
 from eqdisc.discovery.validation.splits import Split, choose_split
+from eqdisc.discovery.validation.status import Diagnostics
 from eqdisc.errors import InputError
 from eqdisc.formulas.constants import constants, index_constants, with_constants
 from eqdisc.formulas.expression import Expression, Trees, call, substitute, variables, with_tree
@@ -67,10 +69,11 @@ def fit_formula(
         fitted = _fit(forms, family, problem, seed)
         if likelihood == "auto" and isinstance(formula, str):
             fitted = best_noise(fitted, fitted.centre, any_family=True) or fitted
-        held_out = _held_out(fitted, choose_split(data, validation, seed), complete)
+        held_out, gain = _held_out(fitted, choose_split(data, validation, seed), complete)
         final = final_fit(fitted, problem, _TOLERANCE)
         design_effect = final.dispersion.design_effect
-    front = Front((FrontEntry.of(final, design_effect, held_out.equation if held_out else None, 1.0),))
+    entry = FrontEntry.of(final, design_effect, held_out.equation if held_out else None, 1.0)
+    front = Front([entry.with_status(Diagnostics(design_effect, gain=gain))])
     schema = _schema(data, problem.rows.names, complete)
     return Discovery(data.target, len(problem.rows), schema, front, held_out, design_effect, notes=notes)
 
@@ -176,14 +179,18 @@ def _start_target(
     return SearchTarget(inputs, points, response[used], sd[used], seed=seed)
 
 
-def _held_out(fitted: FittedEquation, split: Split, complete: Array) -> HeldOut | None:
-    """Score a refit to the other rows on the held-out ones, if both kinds are among the complete rows."""
+def _held_out(fitted: FittedEquation, split: Split, complete: Array) -> tuple[HeldOut | None, float]:
+    """Return the held-out scores of a refit to the other rows, and its gain over a constant, if any."""
     if (marked := split.test[complete]).all() or not marked.any():
-        return None
+        return None, math.inf
     training, test = fitted.problem.split(marked)
-    score = test.mean_nll(FREE.fit(fitted.likelihood, fitted.trees, training).predictor)
-    constant = test.mean_nll(constant_equation(fitted.likelihood, training).equation)
-    return HeldOut(len(test.rows), split.description, constant, None, score)
+    equation, baseline = (
+        FREE.fit(fitted.likelihood, fitted.trees, training).predictor,
+        Baseline(training, test),
+    )
+    constant = test.mean_nll(baseline.constant(fitted.likelihood).equation)
+    scores = HeldOut(len(test.rows), split.description, constant, None, test.mean_nll(equation))
+    return scores, baseline.gain(equation)
 
 
 def _schema(data: RegressionData, inputs: Sequence[str], complete: Array) -> Schema:

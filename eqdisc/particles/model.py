@@ -38,6 +38,7 @@ from eqdisc.particles.simulate.learned import (
 from eqdisc.particles.summary import describe, prior_verdicts
 from eqdisc.priors import Prior
 from eqdisc.priors.verdicts import as_table
+from eqdisc.symbolic.effort import checked_effort
 from eqdisc.symbolic.search import can_distribute, open_engines
 
 log = logging.getLogger(__name__)
@@ -233,25 +234,36 @@ class InteractionGP:
         return forecast(self.law_, self.motion_, seed)
 
     def distil(
-        self, engine: str = "auto", *, types: Types = None, kernel: str = "phi", seed: int = 0
+        self,
+        engine: str = "auto",
+        *,
+        types: Types = None,
+        kernel: str = "phi",
+        seed: int = 0,
+        effort: str = "normal",
     ) -> Formula:
-        """Return a closed form for φ, or with kernel="psi" for ψ, refitted on the tracks."""
-        return self._distil([self.law_.kernel_index(kernel, types)], engine, seed)[0]
+        """Return a closed form for φ, or with kernel="psi" for ψ, refitted on the tracks.
 
-    def distil_all(self, engine: str = "auto", *, seed: int = 0, scheduler: Any = None) -> list[Formula]:
+        `effort` is how far the search goes: "quick", "normal" or "thorough".
+        """
+        return self._distil([self.law_.kernel_index(kernel, types)], engine, seed, effort)[0]
+
+    def distil_all(
+        self, engine: str = "auto", *, seed: int = 0, effort: str = "normal", scheduler: Any = None
+    ) -> list[Formula]:
         """Distil every kernel, with one start of the engines, or side by side on a Dask `scheduler`."""
         with cluster.use_scheduler(scheduler):
-            return self._distil(self.law_.observed_kernels, engine, seed)
+            return self._distil(self.law_.observed_kernels, engine, seed, effort)
 
-    def _distil(self, kernels: list[int], engine: str, seed: int) -> list[Formula]:
+    def _distil(self, kernels: list[int], engine: str, seed: int, effort: str) -> list[Formula]:
+        checked_effort(effort)
         with (
             open_engines(engine) as engines,
             threadpool_limits(1, "blas"),
             cluster.run_locally(not can_distribute(engines)),
         ):
-            formulas = list(
-                cluster.parallel_map(partial(distil, self.law_, engines=engines, seed=seed), kernels)
-            )
+            distil_kernel = partial(distil, self.law_, engines=engines, seed=seed, effort=effort)
+            formulas = list(cluster.parallel_map(distil_kernel, kernels))
         self.formulas_ |= {self.law_.kernel_name(formula.kernel): formula for formula in formulas}
         return formulas
 

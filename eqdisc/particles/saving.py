@@ -27,6 +27,7 @@ from eqdisc.particles.observation.kinematics import Motion, estimate_motion
 from eqdisc.particles.observation.pairs import Distances
 from eqdisc.priors import Prior
 from eqdisc.storage.archive import Checkpoint
+from eqdisc.symbolic.effort import checked_effort
 from eqdisc.symbolic.front import Front
 
 State = dict[str, Any]
@@ -138,6 +139,7 @@ def formula_state(formula: Formula) -> State:
         "flat": formula.flat,
         "flat_errors": formula.flat_errors,
         "steps": formula.steps,
+        "effort": formula.effort,
     }
 
 
@@ -145,7 +147,8 @@ def formula_from_state(state: State, law: Law) -> Formula:
     """Return the formula that `formula_state` describes."""
     forms = tuple(Form(**form | {"tree": from_json(form["tree"])}) for form in state["forms"])
     front = Front(forms, steps=tuple(state["steps"]))
-    return Formula(law, state["kernel"], front, state["errors"], state["flat"], state["flat_errors"])
+    effort = checked_effort(state.get("effort", "normal"))
+    return Formula(law, state["kernel"], front, state["errors"], state["flat"], state["flat_errors"], effort)
 
 
 def learn_or_resume(

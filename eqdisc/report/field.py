@@ -21,6 +21,7 @@ def write_report(found: "Field", path: str | os.PathLike[str], command: str) -> 
     """Write one HTML file that works offline."""
     caption = "The equations (dark) over the GP (pale). Any further inputs are at typical values."
     blocks = [
+        page.lead(str(found.full_status)),
         *(page.equation(name, tree) for name, tree in found.formulas.items()),
         page.figure(partial(_draw_arrows, found), caption, (5.0, 4.6)),
         *page.priors_section(found.verdicts),

@@ -59,6 +59,11 @@ def paragraph(text: str) -> Markup:
     return Markup("<p>{}</p>").format(text)
 
 
+def lead(text: str) -> Markup:
+    """The sentence to read first."""
+    return Markup("<p><strong>{}</strong></p>").format(text)
+
+
 def bullets(items: Iterable[str]) -> Markup:
     return Markup("<ul>{}</ul>").format(_join(Markup("<li>{}</li>").format(item) for item in items))
 

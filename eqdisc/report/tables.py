@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 from markupsafe import Markup
 
+from eqdisc.discovery.result.summary import model_lines
 from eqdisc.discovery.result.text import constant_digits, formulas, significant_digits
 from eqdisc.formulas.expression import Expression
 from eqdisc.formulas.operators import OPERATORS
@@ -66,12 +67,20 @@ def equation_blocks(found: "Discovery", index: int) -> list[Markup]:
     return [page.equation(name, tree, digits) for name, tree in formulas(entry, found.target).items()]
 
 
+def model_blocks(found: "Discovery") -> list[Markup]:
+    """Return the named model and its constants, if the equation is one."""
+    lines = list(model_lines(found))
+    return [page.paragraph(f"{lines[0]}."), page.bullets(map(str.strip, lines[1:]))] if lines else []
+
+
 def _opening(found: "Discovery") -> Iterator[Markup]:
+    yield page.lead(str(found.front.current.status))
     origin = f", found by the {' and '.join(found.engines)} search" if found.engines else ""
     yield page.paragraph(
         f"{found.target} follows the {found.likelihood} distribution with these parameters{origin}."
     )
     yield from equation_blocks(found, found.chosen)
+    yield from model_blocks(found)
     text = f"It has {len(found.constants)} constants, fitted to {found.rows:,} rows."
     score = found.held_out
     if score and score.kept is not None:
@@ -176,7 +185,10 @@ def _constants_section(found: "Discovery") -> Markup:
 def _front_section(found: "Discovery") -> Iterator[Markup]:
     if len(found.front) < 2:
         return
-    table = found.candidates[["complexity", "constants", "held_out_nll", "weight"]].round({"weight": 3})
+    columns = ["complexity", "constants", "held_out_nll", "weight", "status"]
+    table = found.candidates[columns].round({"weight": 3})
+    if any(entry.model for entry in found.front):
+        table["named model"] = found.candidates["named_model"]
     table = table.rename(columns={"complexity": "symbols", "held_out_nll": "held-out NLL"})
     equations = [
         page.details(
@@ -232,6 +244,8 @@ def _discover_call(found: "Discovery") -> list[str]:
         **found.model.get_params(),
         "priors": [str(prior) for prior in found.model.priors],
         "engine": found.engines[0] if len(found.engines) == 1 else "auto",
+        "effort": found.effort,
+        "catalogue": found.catalogue,
         "validation": found.training.validation,
         "weights": found.training.weights,
     }

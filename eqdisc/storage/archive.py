@@ -20,8 +20,9 @@ from eqdisc.storage.atomic import atomic_path
 
 log = logging.getLogger(__name__)
 
-# Format 2 adds keys to format 1, and its readers take a missing key for a result without that feature.
-VERSION = 2
+# Each format adds keys to the one before, and its readers take a missing key for a result without that
+# feature. Only the status, from format 3 on, is worked out when it is missing.
+VERSION = 3
 # A fit with thousands of features and several latents takes a few hundred megabytes.
 MAX_UNPACKED_BYTES = 2**30
 # Parsed JSON takes many times its size in memory; bulk numbers belong in arrays.

@@ -1,7 +1,7 @@
 """The final fit, on the full data, and the front as it is reported."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,9 @@ import numpy as np
 from eqdisc.discovery.equation import Equation, for_print
 from eqdisc.discovery.fitting.fitted import FittedEquation
 from eqdisc.discovery.fitting.problem import Dispersion, FitProblem
+from eqdisc.discovery.validation.status import UNCHECKED, Diagnostics, Status, decide_status
 from eqdisc.formulas.constants import name_constants
+from eqdisc.symbolic.catalogue import ModelLabel
 from eqdisc.symbolic.fitting.snapping import unsnap
 from eqdisc.symbolic.front import Front, posterior_weights
 
@@ -32,6 +34,9 @@ class FrontEntry:
         precisions: Each constant's standard error with the others held, which is how finely it must be
             printed for the printed equation to fit as well as the real one.
         checks: Its figure for each prior.
+        guarded: Its terms were chosen one by one under the checks of an approximation.
+        model: The named model that it is, if any.
+        status: Whether it is a law, and why.
     """
 
     equation: Equation
@@ -40,6 +45,9 @@ class FrontEntry:
     weight: float
     precisions: tuple[float, ...] = ()
     checks: tuple[float | None, ...] = ()
+    guarded: bool = False
+    model: ModelLabel = field(default_factory=ModelLabel)
+    status: Status = UNCHECKED
 
     @classmethod
     def of(
@@ -52,10 +60,26 @@ class FrontEntry:
         fit = fitted.discounted(design_effect * rows / max(rows - others, 1))
         precisions = np.fmin(fit.standard_errors, (np.diag(fit.curvature) + 1e-300) ** -0.5)
         errors, checks = tuple(fit.standard_errors.tolist()), fitted.problem.violations(fitted.equation)
-        return cls(fitted.predictor, errors, held_out, weight, tuple(precisions.tolist()), checks)
+        return cls(
+            fitted.predictor,
+            errors,
+            held_out,
+            weight,
+            tuple(precisions.tolist()),
+            checks,
+            fitted.fitter.guarded,
+        )
+
+    def with_status(self, diagnostics: Diagnostics) -> "FrontEntry":
+        return replace(self, status=decide_status(self.equation, diagnostics))
 
     def to_json(self) -> dict[str, Any]:
-        return {**vars(self), "equation": self.equation.to_json()}
+        parts = {
+            "equation": self.equation.to_json(),
+            "model": asdict(self.model),
+            "status": asdict(self.status),
+        }
+        return vars(self) | parts
 
     @classmethod
     def from_json(cls, state: dict[str, Any]) -> "FrontEntry":
@@ -63,7 +87,11 @@ class FrontEntry:
         precisions = tuple(map(float, state.get("precisions", ())))
         checks = tuple(None if figure is None else float(figure) for figure in state.get("checks", ()))
         equation = Equation.from_json(state["equation"])
-        return cls(equation, errors, state["held_out"], float(state["weight"]), precisions, checks)
+        entry = cls(equation, errors, state["held_out"], float(state["weight"]), precisions, checks)
+        if "status" not in state:
+            return entry
+        model, status = ModelLabel.from_json(state["model"]), Status.from_json(state["status"])
+        return replace(entry, guarded=bool(state["guarded"]), model=model, status=status)
 
 
 def final_fit(
@@ -111,4 +139,4 @@ def _respell(fitted: FittedEquation) -> FittedEquation:
     problem, sample = fitted.problem, fitted.problem.sample(_RIVAL_ROWS)
     fit = final_fit(fitted, sample, math.inf).fit
     curvature = fit.curvature * len(problem.rows) / len(sample.rows)
-    return FittedEquation(fitted.likelihood, replace(fit, curvature=curvature), problem)
+    return FittedEquation(fitted.likelihood, replace(fit, curvature=curvature), problem, fitted.fitter)

@@ -14,11 +14,12 @@ from eqdisc.discovery.constrained.problem import EquationConstraints
 from eqdisc.discovery.equation import Equation
 from eqdisc.discovery.fields.potential import SMOOTH_OPERATORS, distil_potential, potential_constraints
 from eqdisc.discovery.fields.result import Field
-from eqdisc.discovery.fitting.problem import fitting_numerics
+from eqdisc.discovery.fitting.problem import FitProblem, dispersion, fitting_numerics
 from eqdisc.discovery.fitting.rows import Rows
 from eqdisc.discovery.pipeline import discover
 from eqdisc.discovery.result.discovery import Discovery
 from eqdisc.discovery.search.components import searcher
+from eqdisc.discovery.validation.status import Diagnostics
 from eqdisc.errors import InputError
 from eqdisc.formulas.constants import index_constants, name_constants
 from eqdisc.formulas.evaluation import evaluate
@@ -30,6 +31,7 @@ from eqdisc.priors import Prior
 from eqdisc.priors.fields import PART, FieldPrior
 from eqdisc.priors.text import as_priors
 from eqdisc.priors.verdicts import Verdict
+from eqdisc.symbolic.effort import checked_effort
 from eqdisc.symbolic.fitting.least_squares import Fit
 from eqdisc.symbolic.front import Front
 from eqdisc.symbolic.search import open_engines
@@ -47,6 +49,7 @@ def discover_field(
     engine: str = "auto",
     seed: int = 0,
     max_constants: int = 30,
+    effort: str = "normal",
 ) -> Field:
     """Find equations for several targets that derive from one stream function or potential.
 
@@ -54,14 +57,16 @@ def discover_field(
         priors: One `DivergenceFree` or `CurlFree`, which names the targets and the coordinates. Any
             others bind the potential.
         inputs: Columns beside the coordinates on which the field may depend, such as time.
-        max_order, engine, seed, max_constants: As in `discover`.
+        max_order, engine, seed, max_constants, effort: As in `discover`.
     """
+    checked_effort(effort)
     frame, field, others = _read(table, as_priors(priors))
     columns = [*field.components.values(), *([inputs] if isinstance(inputs, str) else inputs)]
     data = [split_target(frame, target, columns, weights=None) for target in field.components]
     # Each target by itself says what inputs act together, and what forms they take.
     options: dict[str, Any] = {"max_order": max_order, "seed": seed, "max_constants": max_constants}
     options |= {"likelihood": "gaussian", "engine": "builtin", "profiles": None}
+    options |= {"effort": effort, "catalogue": False}
     separate = [
         discover(frame, y, columns, validation=None, weights=None, **options) for y in field.components
     ]
@@ -73,12 +78,13 @@ def discover_field(
         with progress.step("Fitting the GP for the potential"):
             model = fit_field(frame, schema, field, others, models, elbo, max_order)
         with progress.step("Searching for the potential"):
-            constraints, search = potential_constraints(model), searcher(engines, SMOOTH_OPERATORS, seed)
+            constraints = potential_constraints(model)
+            search = searcher(engines, SMOOTH_OPERATORS, seed, effort)
             fit = distil_potential(
                 model, constraints, list(map(_best_means, separate)), search, max_constants
             )
         used = tuple(engine.name for engine in engines if not engine.failed)
-        return _result(model, constraints, fit, schema, data, used)
+        return _result(model, constraints, fit, schema, data, used, effort)
 
 
 def _read(table: Any, priors: Sequence[Prior]) -> tuple[pd.DataFrame, FieldPrior, list[Prior]]:
@@ -115,6 +121,7 @@ def _result(
     schema: Schema,
     data: Sequence[RegressionData],
     engines: tuple[str, ...],
+    effort: str,
 ) -> Field:
     """Differentiate the potential into an equation for each target."""
     (potential,) = name_constants(fit.expressions)
@@ -126,7 +133,7 @@ def _result(
     for component, mean in zip(data, means, strict=True):
         front, notes = Front((_entry(mean, errors, schema, component),)), (*component.notes, *schema.notes)
         components[component.target] = Discovery(
-            component.target, len(component.y), schema, front, engines=engines, notes=notes
+            component.target, len(component.y), schema, front, engines=engines, notes=notes, effort=effort
         )
     return Field(components, parts, _verdicts(model, constraints, potential, means), model)
 
@@ -148,7 +155,10 @@ def _entry(
     sd = float(np.sqrt(np.mean((data.y - evaluate(mean, rows.columns)) ** 2))) or 1e-13 * float(data.y.std())
     equation = Equation(FAMILIES["gaussian"], (mean, call("log", Constant(sd, "noise"))))
     standard_errors = (*(errors[c.name] for c in index_constants([mean])[1]), sd / np.sqrt(2 * len(rows)))
-    return FrontEntry(replace(equation, ranges=rows.ranges(equation.inputs)), standard_errors, None, 1.0)
+    equation = equation.trained_on(rows.columns, rows.ranges(equation.inputs))
+    # An input that the formula lacks can hold the pattern too.
+    design_effect = dispersion(equation, FitProblem(rows, rows), schema.names).design_effect
+    return FrontEntry(equation, standard_errors, None, 1.0).with_status(Diagnostics(design_effect))
 
 
 def _verdicts(

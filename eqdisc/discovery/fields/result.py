@@ -12,6 +12,7 @@ from eqdisc import storage
 from eqdisc.data import read_table
 from eqdisc.discovery.result.discovery import Discovery
 from eqdisc.discovery.result.summary import records
+from eqdisc.discovery.validation.status import APPROXIMATION, LAW, NONE, Status
 from eqdisc.formulas import serialise
 from eqdisc.formulas.constants import untie_constants
 from eqdisc.formulas.expression import Expression
@@ -39,6 +40,17 @@ class Field:
     trees: Mapping[str, Expression]
     verdicts: tuple[Verdict, ...]
     gp: Any
+
+    @property
+    def full_status(self) -> Status:
+        """That of a component which only approximates, or else of one that is a law, since 0 can be exact."""
+        statuses = (component.front.current.status for component in self.components.values())
+        return min(statuses, key=lambda status: (APPROXIMATION, LAW, NONE).index(status.kind))
+
+    @property
+    def status(self) -> str:
+        """As for a `Discovery`. A field is an approximation if any of its components is."""
+        return self.full_status.kind
 
     @cached_property
     def potentials(self) -> dict[str, Any]:
@@ -93,7 +105,7 @@ class Field:
         lines = [f"{', '.join(self.components)} ~ gaussian, by {engines} on {first.rows:,} rows"]
         lines += [f"  {name:<{width}} = {tree}" for name, tree in self.formulas.items()]
         lines += [f"  sd of {name} = {component.texts['sd']}" for name, component in self.components.items()]
-        return printable("\n".join([*lines, "", *in_words(self.verdicts)]))
+        return printable("\n".join([str(self.full_status), "", *lines, "", *in_words(self.verdicts)]))
 
     def __repr__(self) -> str:
         return self.summary()
@@ -101,6 +113,8 @@ class Field:
     def to_dict(self) -> dict[str, Any]:
         """Return the summary as plain data, ready for JSON."""
         return {
+            "status": self.status,
+            "status_reason": self.full_status.reason,
             "equations": {name: str(tree) for name, tree in self.formulas.items()},
             "sd": {name: float(component.equations["sd"]) for name, component in self.components.items()},
             "constants": self.constants.to_dict("records"),

@@ -120,7 +120,8 @@ class FittedEquation:
     @property
     def predictor(self) -> Equation:
         """The equation with the training ranges, which it needs to predict outside them."""
-        return replace(self.equation, ranges=self.problem.rows.ranges(self.equation.inputs))
+        rows = self.problem.rows
+        return self.equation.trained_on(rows.columns, rows.ranges(self.equation.inputs))
 
     @property
     def centre(self) -> Expression:

@@ -41,6 +41,7 @@ class Discovery(Findings, Refinable[FrontEntry]):
         operators: What the searches were allowed to use.
         training: What is known of the rows.
         verdicts: The GP's record of each prior.
+        effort, catalogue: As they were given to `discover`.
     """
 
     @cached_property
@@ -174,7 +175,7 @@ class Discovery(Findings, Refinable[FrontEntry]):
         return str(formulas[0]), values + basis @ np.linalg.lstsq(design, residual, rcond=1e-10)[0]
 
     def summary(self) -> str:
-        """Return the ranked components, the equation and its score, as text."""
+        """Return the status, the ranked components, the equation and its score, as text."""
         return summary.as_text(self)
 
     def to_dict(self) -> dict[str, Any]:

@@ -90,7 +90,7 @@ def term_frequencies(result: Findings, count: int, table: Any, seed: int) -> pd.
     examples: dict[tuple[int, str], str] = {}
     with open_engines("builtin") as engines, fitting_numerics():
         distiller = _DrawDistiller(result, result.model, problem)
-        search = searcher(engines, result.operators, seed)
+        search = searcher(engines, result.operators, seed, result.effort)
         with progress.step("Distilling posterior draws", total=count) as advance:
             for draw_seed in rng.integers(2**31, size=count).tolist():
                 for index, tree in enumerate(distiller.distil(search, draw_seed, rng)):

@@ -14,11 +14,14 @@ from eqdisc.discovery.result.text import texts
 from eqdisc.discovery.result.training import Training, TrainingRows
 from eqdisc.discovery.search.components import Distilled
 from eqdisc.discovery.validation.scores import HeldOut, Scores
+from eqdisc.discovery.validation.status import Diagnostics
 from eqdisc.errors import InputError
 from eqdisc.formulas.constants import index_constants
 from eqdisc.formulas.expression import complexity
 from eqdisc.formulas.operators import OPERATORS, choose_operators
 from eqdisc.priors.verdicts import Verdict, as_table
+from eqdisc.symbolic.catalogue import CatalogueOption
+from eqdisc.symbolic.effort import checked_effort
 from eqdisc.symbolic.front import Front
 
 if TYPE_CHECKING:
@@ -44,6 +47,8 @@ class Findings:
     operators: frozenset[str] = OPERATORS
     training: Training | None = None
     verdicts: tuple[Verdict, ...] = ()
+    effort: str = "normal"
+    catalogue: CatalogueOption = True
 
     @property
     def equation(self) -> Equation:
@@ -53,6 +58,21 @@ class Findings:
     @property
     def likelihood(self) -> str:
         return self.equation.likelihood.name
+
+    @property
+    def status(self) -> str:
+        """One of "law", "approximation" and "none"."""
+        return self.front.current.status.kind
+
+    @property
+    def status_reason(self) -> str:
+        """Why the equation has its `status`, in a few words."""
+        return self.front.current.status.reason
+
+    @property
+    def named_model(self) -> str | None:
+        """The equation's name in the catalogue, if it has one."""
+        return self.front.current.model.name or None
 
     @cached_property
     def model(self) -> "AdditiveGP | None":
@@ -101,6 +121,8 @@ class Findings:
                 "held_out_nll": float("nan") if entry.held_out is None else entry.held_out,
                 "weight": entry.weight,
                 "chosen": index == self.front.chosen,
+                "status": entry.status.kind,
+                "named_model": entry.model.name,
             }
             for index, entry in enumerate(self.front)
         )
@@ -146,6 +168,8 @@ class Findings:
             "training": self.training and self.training.to_state(rows),
             "verdicts": [verdict.to_json() for verdict in self.verdicts],
             "operators": sorted(self.operators),
+            "effort": self.effort,
+            "catalogue": self.catalogue,
             "scores": self.scores and dict(vars(self.scores)),
             "schema": self.schema.to_json(),
             "front": [entry.to_json() for entry in self.front],
@@ -160,13 +184,19 @@ class Findings:
         schema, entries = Schema.from_json(state["schema"]), tuple(map(FrontEntry.from_json, state["front"]))
         if not set(entries[state["chosen"]].equation.inputs) <= set(schema.names):
             raise ValueError("The equation names an input that the schema lacks.")
+        held_out, dispersion = state["held_out"] and HeldOut(**state["held_out"]), float(state["dispersion"])
+        if "status" not in state["front"][0]:
+            entries = tuple(
+                entry.with_status(_saved_diagnostics(entry, len(entries) - 1, held_out, dispersion))
+                for entry in entries
+            )
         return cls(
             target=str(state["target"]),
             rows=int(state["rows"]),
             schema=schema,
             front=Front(entries, int(state["chosen"]), tuple(map(dict, state["steps"]))),
-            held_out=state["held_out"] and HeldOut(**state["held_out"]),
-            dispersion=float(state["dispersion"]),
+            held_out=held_out,
+            dispersion=dispersion,
             distilled=tuple(map(Distilled.from_json, state["distilled"])),
             engines=tuple(state["engines"]),
             notes=tuple(state["notes"]),
@@ -176,4 +206,17 @@ class Findings:
             operators=choose_operators(state["operators"]),
             training=state["training"] and Training.from_state(state["training"], schema),
             verdicts=tuple(map(Verdict.from_json, state.get("verdicts", ()))),
+            effort=checked_effort(state.get("effort", "normal")),
+            catalogue=state.get("catalogue", False),
         )
+
+
+def _saved_diagnostics(
+    entry: FrontEntry, rivals: int, held_out: HeldOut | None, design_effect: float
+) -> Diagnostics:
+    """Return what formats 1 and 2, which hold no status, still tell of an equation."""
+    diagnostics = Diagnostics(design_effect, weight=entry.weight, rivals=rivals)
+    if not held_out or entry.held_out is None or held_out.constant is None:
+        return diagnostics
+    lag = 0.0 if held_out.gp is None else held_out.rows * (entry.held_out - held_out.gp)
+    return replace(diagnostics, gain=held_out.rows * (held_out.constant - entry.held_out), lag=lag)

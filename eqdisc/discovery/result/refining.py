@@ -19,11 +19,17 @@ from eqdisc.discovery.result import editing
 from eqdisc.discovery.result.findings import Findings
 from eqdisc.discovery.search.components import Distilled
 from eqdisc.discovery.search.targets import component_target
+from eqdisc.discovery.validation.baseline import Baseline
+from eqdisc.discovery.validation.status import Diagnostics
 from eqdisc.errors import InputError
-from eqdisc.formulas.constants import name_constants
+from eqdisc.formulas.constants import index_constants, name_constants, replace_constants
+from eqdisc.formulas.evaluation import evaluate
 from eqdisc.formulas.expression import Constant, Expression, Level, add, substitute, variables, walk
 from eqdisc.formulas.parsing import parse
+from eqdisc.formulas.simplification import form_key
 from eqdisc.names import find_column, listed
+from eqdisc.symbolic.catalogue import ModelLabel
+from eqdisc.symbolic.effort import EFFORTS
 from eqdisc.symbolic.engine import Candidate, rank_candidates
 from eqdisc.symbolic.evidence import shortlist
 from eqdisc.symbolic.front import (
@@ -33,7 +39,9 @@ from eqdisc.symbolic.front import (
     checked_seconds,
     checked_values,
     fix_constants,
+    posterior_weights,
 )
+from eqdisc.symbolic.library import terms_of
 from eqdisc.symbolic.search import open_engines, search
 
 Result = TypeVar("Result", bound=Findings)
@@ -51,14 +59,17 @@ _OPTIONS = ("component", "parameter", "seconds", "engine")
 def refine(result: Result, step: Step) -> Result:
     """Return the result in which the changed equation joins the front, with no weight, and is chosen."""
     action, refiner = action_of(step, _ACTIONS, _OPTIONS), _Refiner(result, step)
+    # An earlier step's equation gives way to this one.
+    others = result.front[:-1] if result.front.steps else result.front
     with fitting_numerics():
         fitted: FittedEquation = getattr(refiner, action)(step[action])
         score = refiner.test.mean_nll(fitted.predictor)
         at_hand = refiner.at_hand
         full = at_hand.on(result.training_rows().full_rows(at_hand.rows, fitted.equation.inputs))
         entry = FrontEntry.of(final_fit(fitted, full), result.dispersion, score, 0.0)
-    # An earlier step's equation gives way to this one.
-    others = result.front[:-1] if result.front.steps else result.front
+        diagnostics = refiner.diagnostics(fitted, others)
+        model = refiner.model_of(entry.equation)
+    entry = replace(entry, guarded=diagnostics.guarded, model=model).with_status(diagnostics)
     return replace(
         result,
         rows=len(full.rows),
@@ -126,6 +137,10 @@ def _constrained_again(result: Findings, problem: FitProblem) -> FitProblem:
             "A saved result holds no measured derivatives, so it cannot be refined. Fit it again."
         )
     return constrain(problem, result.model, pd.DataFrame())
+
+
+def _term_forms(equation: Equation) -> set[str]:
+    return {form_key(term) for tree in equation.trees for term in terms_of(tree)}
 
 
 class _Refiner:
@@ -201,9 +216,8 @@ class _Refiner:
             )
         weights = self.problem.irls(self.equation).weights[index]
         target = component_target(matches[0], self.problem.rows, weights, weights.sum())
-        target = replace(
-            target, sample_size=_CLOSER * target.sample_size, operators=result.operators, seconds=seconds
-        )
+        target = replace(target, sample_size=_CLOSER * target.sample_size, operators=result.operators)
+        target = replace(target, seconds=seconds, effort=EFFORTS[result.effort])
         candidates: list[Candidate] = []
         with open_engines(self.step.get("engine", "auto")) as engines:
             deadline, seed = time.monotonic() + seconds, 0
@@ -219,6 +233,48 @@ class _Refiner:
             self.distilled = (*self.distilled, Distilled(parameter, target.inputs, formulas, best[0].engine))
             options.append(self._best_of(index, formulas[:_TRIED]))
         return min(options, key=lambda fitted: fitted.cost(result.dispersion))
+
+    def diagnostics(self, fitted: FittedEquation, others: Sequence[FrontEntry]) -> Diagnostics:
+        """Return what the changed equation's status rests on. What keeps terms of a patchwork is one."""
+        before, held_out, equation = self.result.front.current, self.result.held_out, fitted.predictor
+        baseline = Baseline(self.problem, self.test)
+        return Diagnostics(
+            design_effect=fitted.dispersion.design_effect,
+            guarded=before.guarded and bool(_term_forms(before.equation) & _term_forms(equation)),
+            weight=self._weight(fitted, others),
+            rivals=len(others),
+            gain=baseline.gain(equation),
+            lag=baseline.lag(equation, held_out.gp if held_out else None),
+        )
+
+    def _weight(self, fitted: FittedEquation, others: Sequence[FrontEntry]) -> float:
+        """Return the weight that the equation would have on the front, by way of the best one there."""
+        best = max(others, key=lambda entry: entry.weight)
+        # With the same terms it is the same equation, and no rival.
+        if _term_forms(best.equation) == _term_forms(fitted.equation):
+            return best.weight
+        rival, penalty = (
+            rough_fit(best.equation.likelihood, best.equation.trees, self.problem),
+            self.result.dispersion,
+        )
+        return float(
+            posterior_weights([fitted.cost(penalty), rival.cost(penalty) + math.log(best.weight)])[0]
+        )
+
+    def model_of(self, equation: Equation) -> ModelLabel:
+        """Return the label of the equation before the change, if its centre is still that function."""
+        before = self.result.front.current
+        old, new = (e.latents[e.likelihood.centre] for e in (before.equation, equation))
+        names = [constant.name for constant in index_constants([old])[1]]
+        refitted = {constant.name: constant for constant in index_constants([new])[1]}
+        if not before.model or set(names) != set(refitted):
+            return ModelLabel()
+        (old,), columns = (
+            replace_constants([old], [refitted[name] for name in names]),
+            self.problem.rows.columns,
+        )
+        same = np.allclose(evaluate(old, columns), evaluate(new, columns), rtol=1e-9, atol=0)
+        return before.model if same else ModelLabel()
 
     def _locate(self, key: str, component: Any) -> tuple[int, tuple[str, ...]]:
         index, inputs = locate(self.result, component, self.step.get("parameter"))

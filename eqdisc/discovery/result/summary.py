@@ -5,9 +5,11 @@ from dataclasses import asdict
 from html import escape
 from typing import Any
 
+import pandas as pd
+
 from eqdisc.data.vertical import VerticalInput
 from eqdisc.discovery.result.findings import Findings
-from eqdisc.discovery.result.text import constant_digits, formulas
+from eqdisc.discovery.result.text import constant_digits, formulas, significant_digits
 from eqdisc.formulas.export.typeset import html_equation
 from eqdisc.names import listed
 from eqdisc.priors.verdicts import in_words
@@ -68,6 +70,22 @@ def _equation(result: Findings) -> Iterator[str]:
         yield f"{count} constants; {_fitted_numbers(result)} fitted numbers with the weights'."
 
 
+def model_constants(result: Findings) -> pd.DataFrame:
+    """Return the fitted constants of the named model: name, value, standard_error, meaning."""
+    meanings, constants = result.front.current.model.meanings, result.constants.drop(columns="parameter")
+    own = constants[constants["name"].isin(list(meanings))]
+    return own.assign(meaning=[meanings[name] for name in own["name"]])
+
+
+def model_lines(result: Findings) -> Iterator[str]:
+    """Yield the named model in symbols, and then each of its constants. Other equations have no lines."""
+    if model := result.front.current.model:
+        yield f"This is the {model.name} model, {model.formula}"
+        for name, value, error, meaning in model_constants(result).itertuples(index=False):
+            figure = f"  {name} = {value:.{significant_digits(value, error)}g} ± {float(f'{error:.2g}'):g}"
+            yield f"{figure}, {meaning}" if meaning else figure
+
+
 def _rivals(result: Findings) -> Iterator[str]:
     if len(rivals := result.candidates.query(f"not chosen and weight >= {_RIVAL_WEIGHT}")):
         yield "The data does not rule out"
@@ -90,12 +108,14 @@ def _score(result: Findings) -> Iterator[str]:
 
 
 def as_text(result: Findings) -> str:
-    """Return the ranked components, the equation and its score."""
+    """Return the status, the ranked components, the equation and its score."""
     priors = in_words(result.equation_verdicts)
     sections = (
+        [str(result.front.current.status)],
         _components(result),
         _families(result),
         _equation(result),
+        model_lines(result),
         priors,
         _rivals(result),
         _score(result),
@@ -111,8 +131,10 @@ def as_html(result: Findings) -> str:
         for name, tree in formulas(entry, result.target).items()
     ]
     title = escape(f"{result.target} ~ {result.likelihood}")
+    model = escape(printable("\n".join(model_lines(result))))
     return (
-        f"{''.join(lines)}<details><summary>{title}</summary><pre>{escape(as_text(result))}</pre></details>"
+        f"<p>{escape(str(entry.status))}</p>{''.join(lines)}{model and f'<pre>{model}</pre>'}"
+        f"<details><summary>{title}</summary><pre>{escape(as_text(result))}</pre></details>"
     )
 
 
@@ -123,11 +145,17 @@ def records(table: Any) -> list[dict[str, Any]]:
 
 def as_dict(result: Findings) -> dict[str, Any]:
     """Return what `as_text` says and more, ready for JSON."""
+    model = result.front.current.model
+    named = {"name": model.name, "formula": model.formula, "constants": records(model_constants(result))}
     return {
+        "status": result.status,
+        "status_reason": result.status_reason,
         "target": result.target,
         "rows": result.rows,
         "likelihood": result.likelihood,
         "engines": list(result.engines),
+        "effort": result.effort,
+        "named_model": named if model else None,
         "equations": {name: result.texts[name] for name in result.equation.values},
         "mean": str(result.equation.mean),
         "constants": records(result.constants),

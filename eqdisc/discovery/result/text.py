@@ -76,6 +76,7 @@ def export_scheme(entry: FrontEntry, schema: Schema, target: str) -> Scheme:
         density=re.sub(r"(?<=.)(?=[A-Z])", "_", type(likelihood.density).__name__).lower(),
         masses=masses,
         ranges={name: equation.ranges[name] for name in equation.inputs},
+        guards=equation.guards,
         integrals=tuple(
             _integral(name, vertical) for name in equation.inputs if (vertical := schema[name].vertical)
         ),

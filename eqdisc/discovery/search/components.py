@@ -19,11 +19,12 @@ from eqdisc.formulas.evaluation import evaluate
 from eqdisc.formulas.expression import Expression
 from eqdisc.likelihoods import Likelihood
 from eqdisc.parallel import cluster
+from eqdisc.symbolic.effort import EFFORTS
 from eqdisc.symbolic.engine import Candidate, Engine, Searcher, SearchTarget
 from eqdisc.symbolic.evidence import shortlist
 from eqdisc.symbolic.search import search
 
-# The budget of an engine such as PySR, for one component and for a joint search.
+# The budget of an engine such as PySR, for one component and for a joint search, at the normal effort.
 _COMPONENT_SECONDS, _JOINT_SECONDS = 4.0, 15.0
 # Rows that are enough to place a component's points.
 _ROWS = 20_000
@@ -58,16 +59,16 @@ class Distilled:
         return cls(state["parameter"], tuple(state["inputs"]), formulas, state["engine"])
 
 
-def searcher(engines: Sequence[Engine], operators: frozenset[str], seed: int) -> Searcher:
+def searcher(engines: Sequence[Engine], operators: frozenset[str], seed: int, effort: str) -> Searcher:
     """Return the search that gives each target to all the engines, under the user's settings."""
-    return partial(_search, engines, operators, seed)
+    return partial(_search, engines, operators, seed, EFFORTS[effort])
 
 
 def _search(
-    engines: Sequence[Engine], operators: frozenset[str], seed: int, target: SearchTarget
+    engines: Sequence[Engine], operators: frozenset[str], seed: int, effort: float, target: SearchTarget
 ) -> list[Candidate]:
-    seconds = _JOINT_SECONDS if target.noisy else _COMPONENT_SECONDS
-    return search(engines, replace(target, operators=operators, seed=seed, seconds=seconds))
+    seconds = effort * (_JOINT_SECONDS if target.noisy else _COMPONENT_SECONDS)
+    return search(engines, replace(target, operators=operators, seed=seed, seconds=seconds, effort=effort))
 
 
 def numeric_inputs(schema: Schema) -> list[str]:

@@ -5,10 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
-from itertools import chain
 
-from eqdisc.formulas.domain import divisors
-from eqdisc.formulas.evaluation import evaluate
 from eqdisc.formulas.export.scheme import Scheme, SchemeInput
 from eqdisc.formulas.export.source import (
     Identifiers,
@@ -127,10 +124,7 @@ class _SchemeWriter:
         for parameter, tree in scheme.latents.items():
             body += assignment_source(self.parameters[parameter], tree, names)
         failures = [f"not isfinite({name})" for name in self.parameters.values()]
-        medians = {name: median for name, (_, median, _) in scheme.ranges.items()}
-        for divisor in dict.fromkeys(chain.from_iterable(map(divisors, scheme.latents.values()))):
-            sign = 1.0 if evaluate(divisor, medians) > 0 else -1.0  # type: ignore[arg-type]
-            failures.append(f"not ({expression_source(sign * divisor, names)} > 0.0)")
+        failures += [f"not ({expression_source(guard, names)} > 0.0)" for guard in scheme.guards]
         body += ["defined = 1.0", *(f"if {failure}: defined = 0.0" for failure in failures)]
         return function_source(
             "formulas",

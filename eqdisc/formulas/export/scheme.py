@@ -55,6 +55,7 @@ class Scheme:
             are the last ones.
         masses: The probability of each point mass, by its value, in the parameters.
         ranges: The least, median and greatest training value of each variable in `latents`.
+        guards: Formulas in the inputs. Where one is not positive, the row lies beyond a pole.
         printed: The parameters and E[y] as a paper would give them, with `digits` digits a constant.
     """
 
@@ -67,6 +68,7 @@ class Scheme:
     density: str
     masses: Mapping[float, Expression]
     ranges: Mapping[str, tuple[float, float, float]]
+    guards: tuple[Expression, ...]
     integrals: tuple[VerticalIntegral, ...]
     printed: Mapping[str, Expression]
     digits: Digits

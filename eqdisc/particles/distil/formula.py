@@ -25,6 +25,7 @@ from eqdisc.particles.inference.design import DISTANCE
 from eqdisc.particles.inference.law import Law
 from eqdisc.particles.simulate.dynamics import checked_start
 from eqdisc.particles.simulate.learned import learned_system, mean_kernels
+from eqdisc.symbolic.effort import EFFORTS
 from eqdisc.symbolic.engine import Engine
 from eqdisc.symbolic.front import (
     Front,
@@ -52,6 +53,7 @@ class Formula(Refinable[Form]):
     Attributes:
         errors: The standard errors of the best form's constants.
         flat: The law's other parameters, refitted beside it, with `flat_errors`.
+        effort: That of its search, and of any later one.
     """
 
     law: Law
@@ -60,6 +62,7 @@ class Formula(Refinable[Form]):
     errors: Array
     flat: Array
     flat_errors: Array
+    effort: str = "normal"
 
     @property
     def forms(self) -> tuple[Form, ...]:
@@ -189,9 +192,9 @@ class Formula(Refinable[Form]):
             best = first_valid(scorer, [scorer.refit(tree, "user", cutoff)])
         else:
             step = {"seconds": checked_seconds(seconds), "engine": engine}
-            fits += search_longer(scorer, step["seconds"], engine, seed=len(self.steps) + 1)
+            fits += search_longer(scorer, step["seconds"], engine, len(self.steps) + 1, EFFORTS[self.effort])
             best = min(fits, key=lambda fit: fit.cost)
-        return _formula(scorer, self.front.after(step, scorer.rank(best, fits)), best)
+        return _formula(scorer, self.front.after(step, scorer.rank(best, fits)), best, self.effort)
 
     def to_lammps(self, path: str | os.PathLike[str] | None = None, keyword: str = "EQDISC") -> str:
         """Return the text for LAMMPS's `pair_style table`, and write it if there is a path."""
@@ -249,12 +252,12 @@ class Formula(Refinable[Form]):
             )
 
 
-def distil(law: Law, kernel: int, engines: Sequence[Engine], seed: int) -> Formula:
+def distil(law: Law, kernel: int, engines: Sequence[Engine], seed: int, effort: str) -> Formula:
     """Return the formula of least description length, which is zero if the kernel has no support."""
     scorer = KernelScorer(law, kernel)
-    fits = search_forms(scorer, engines, seed)
+    fits = search_forms(scorer, engines, seed, EFFORTS[effort])
     best = min(fits, key=lambda fit: fit.cost)
-    return _formula(scorer, Front(scorer.rank(best, fits)), best)
+    return _formula(scorer, Front(scorer.rank(best, fits)), best, effort)
 
 
 def piecewise(formula: Formula) -> Any:
@@ -266,6 +269,7 @@ def piecewise(formula: Formula) -> Any:
     return sympy.Piecewise((formula.expression, sympy.Symbol("r") < formula.cutoff), (0.0, True))
 
 
-def _formula(scorer: KernelScorer, front: Front[Form], best: FormFit) -> Formula:
+def _formula(scorer: KernelScorer, front: Front[Form], best: FormFit, effort: str) -> Formula:
     """Return the result, with the law's other parameters refitted beside its best form."""
-    return Formula(scorer.law, scorer.kernel, front, best.fit.standard_errors, *scorer.flat_parameters(best))
+    flat, flat_errors = scorer.flat_parameters(best)
+    return Formula(scorer.law, scorer.kernel, front, best.fit.standard_errors, flat, flat_errors, effort)

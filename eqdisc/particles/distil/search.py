@@ -38,12 +38,13 @@ LEAST_SAMPLE_SIZE = 10.0
 STARTS = 6
 
 
-def search_forms(scorer: KernelScorer, engines: Sequence[Engine], seed: int) -> list[FormFit]:
+def search_forms(scorer: KernelScorer, engines: Sequence[Engine], seed: int, effort: float) -> list[FormFit]:
     """Return refitted formulas for the kernel, or just zero if it has no support and the priors allow."""
     fitter = scorer.fitter(None)
     if not scorer.law.acts(scorer.kernel) and fitter.constraints.are_met([Number(0.0)]):
         return [scorer.refit(Number(0.0), "none", None)]
-    target = replace(search_target(scorer), seed=seed)
+    target = search_target(scorer)
+    target = replace(target, seed=seed, effort=effort, seconds=effort * target.seconds)
     fits: list[FormFit] = []
     with progress.step("Searching for formulas"):
         for strategy in (search_kernel, search_force, _search_within_cutoff):
@@ -209,9 +210,11 @@ def fit_typed_form(scorer: KernelScorer, text: str, cutoff: float | None) -> For
     return first_valid(scorer, (FormFit(fitter.constrain(fit), "user", cutoff) for fit in fits))
 
 
-def search_longer(scorer: KernelScorer, seconds: float, engine: str, seed: int) -> list[FormFit]:
+def search_longer(
+    scorer: KernelScorer, seconds: float, engine: str, seed: int, effort: float
+) -> list[FormFit]:
     """Give an engine with a clock that much time, and the builtin one a posterior draw for each second."""
-    target = replace(search_target(scorer), seconds=seconds / 2, seed=seed)
+    target = replace(search_target(scorer), seconds=seconds / 2, seed=seed, effort=effort)
     rng = np.random.default_rng(seed)
     posterior, kernel = scorer.posterior, scorer.kernel
     root = posterior.features(kernel, target.points[:, 0]) @ posterior.white_root[posterior.columns(kernel)]

@@ -13,7 +13,7 @@ from eqdisc.discovery.result.refining import gp_parameter
 from eqdisc.report import page
 from eqdisc.report.components import plot_component, plot_partial_residuals
 from eqdisc.report.explorer.adapter import Adapter, Item
-from eqdisc.report.tables import equation_blocks, write_report
+from eqdisc.report.tables import equation_blocks, model_blocks, write_report
 
 # Of each parameter, beside those that the equation has.
 _MAX_COMPONENTS = 8
@@ -32,7 +32,9 @@ class TableAdapter(Adapter):
         self.title = f"An equation for {result.target}"
 
     def equations(self) -> Markup:
-        return Markup().join(equation_blocks(self.result, self.result.chosen))
+        result = self.result
+        status = page.lead(str(result.front.current.status))
+        return Markup().join([status, *equation_blocks(result, result.chosen), *model_blocks(result)])
 
     def score(self) -> tuple[str, float]:
         if (score := self.result.held_out) and score.equation is not None:

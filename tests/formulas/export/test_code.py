@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import eqdisc
 from eqdisc.data import Column, Schema
 from eqdisc.data.vertical import Layer, Profile, VerticalInput
 from eqdisc.discovery import Discovery
@@ -173,3 +174,16 @@ def test_an_equation_without_inputs_exports_too(language, tmp_path):
     calls = ["int_2_mean()", "int_2_sample(x[0])"]
     given = run(found.export(language), language, calls, np.array([[0.975]]), tmp_path)
     np.testing.assert_allclose(given.ravel(), [3, 4.959963984540054], rtol=1e-12)
+
+
+@pytest.mark.parametrize("language", LANGUAGES)
+def test_only_a_divisor_that_kept_its_sign_in_training_is_guarded(language, tmp_path):
+    rng = np.random.default_rng(0)
+    p, q = rng.uniform(0.5, 2, (2, 60)) * [rng.choice([-1, 1], 60), np.ones(60)]
+    table = pd.DataFrame({"p": p, "q": q, "int": 3 / p + 2 / q + rng.normal(0, 1e-6, 60)})
+    found = eqdisc.fit_formula("a/p + b/q", table, "int")
+    new = pd.DataFrame({"p": [-1.0, 1.0, -0.1, -1.0], "q": [1.0, 1.0, 1.0, -1.0]})
+    expected = 3 / new.p + 2 / new.q.clip(q.min())
+    exported = run(found.export(language), language, ["int_2_mean(x[0], x[1])"], new.to_numpy(), tmp_path)[0]
+    for predicted in found.predict(new), found.parameters(new)["mean"], exported:
+        np.testing.assert_allclose(predicted, expected, atol=1e-4)
