@@ -132,3 +132,9 @@ def test_a_derivative_matches_a_difference_quotient(function, inner):
     assert evaluate(derivative(tree, "x"), {"x": x, "z": z}) == pytest.approx(
         (above - below) / 2e-6, abs=1e-6
     )
+
+
+def test_a_field_has_a_status_and_refuses_a_bad_effort_at_once(flow):
+    assert flow.status == flow.to_dict()["status"] == "law" and flow.summary().startswith("A law: ")
+    with pytest.raises(InputError, match="no effort"):
+        eqdisc.discover_field("absent.csv", [FLOW], effort="hard")

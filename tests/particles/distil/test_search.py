@@ -1,9 +1,12 @@
+import copy
+
 import numpy as np
 import pytest
 
 import eqdisc
 from eqdisc.errors import InputError
 from eqdisc.particles import InteractionGP, milling
+from eqdisc.symbolic.builtin import BuiltinEngine
 
 R = np.linspace(0.2, 1.7, 6)
 
@@ -81,3 +84,15 @@ def test_pysr_also_finds_the_kernel(model, with_pysr):
     formula = model.distil("pysr")
     assert set(formula.candidates["engine"]) == {"pysr"}
     assert formula(R) == pytest.approx(milling().phi(R), rel=0.05)
+
+
+def test_the_effort_reaches_the_search_and_is_saved_for_a_later_one(model, monkeypatch, tmp_path):
+    efforts, model = [], copy.deepcopy(model)
+    monkeypatch.setattr(BuiltinEngine, "search", lambda self, target: efforts.append(target.effort) or [])
+    model.distil("builtin", effort="quick")
+    model.save(tmp_path / "result.eqdisc")
+    count, (formula,) = len(efforts), eqdisc.load(tmp_path).formulas_.values()
+    formula.refine(seconds=1, engine="builtin")
+    assert 0 < count < len(efforts) and set(efforts) == {0.2}
+    with pytest.raises(InputError, match="no effort"):
+        model.distil(effort="hard")
