@@ -16,7 +16,9 @@ from eqdisc.gp.inference.latent import Latent
 from eqdisc.gp.inference.posterior import Posterior
 from eqdisc.gp.kernels.additive import Categorical, Orthogonal, SlicedCombination
 from eqdisc.gp.kernels.axis import Basis
+from eqdisc.gp.kernels.marginal import MARGIN
 from eqdisc.gp.kernels.terms import Points, Term
+from eqdisc.gp.kernels.wave import WaveBasis
 from eqdisc.likelihoods.chained import Chained
 
 
@@ -47,22 +49,66 @@ class TermSum(SlicedCombination, gpflow.kernels.Sum):
     """The sum of the terms that the evidence kept."""
 
 
+class OrthogonalFactor(Orthogonal):
+    """One input's kernel in a term, and its eigenfunctions of these degrees."""
+
+    def __init__(self, basis: Basis, degrees: Array) -> None:
+        axis = basis.axis
+        base = Categorical(1 / basis.trace) if axis.categorical else RBF(1 / basis.trace, basis.lengthscale)
+        super().__init__(base, axis.marginal, [axis.column], axis.warp)
+        self.coefficients = basis.coefficients[:, degrees] * basis.trace
+
+    def features(self, X: Any) -> tf.Tensor:
+        return self.K(X, self.nodes) @ self.coefficients
+
+
+class WaveFactor(Kernel):
+    """The same for a wave, whose kernel is the envelope's times cos ω(x − x′)."""
+
+    def __init__(self, basis: WaveBasis, degrees: Array) -> None:
+        super().__init__(active_dims=[basis.axis.column])
+        self.envelope = RBF(1 / basis.trace, basis.lengthscale)
+        self.coefficients = np.sqrt(2) * basis.coefficients[:, degrees] * basis.trace
+        self.lags = np.pi / 2 * (degrees % 2)
+        self._basis = basis
+
+    def features(self, X: Any) -> tf.Tensor:
+        u, phases = self._locate(X)
+        return (
+            self.envelope.K(u, self._basis.axis.nodes[:, None])
+            @ self.coefficients
+            * tf.cos(phases - self.lags)
+        )
+
+    def K(self, X: Any, X2: Any = None) -> tf.Tensor:
+        (u, phases), (u2, phases2) = self._locate(X), self._locate(X if X2 is None else X2)
+        return self.envelope.K(u, u2) * tf.cos(phases - tf.linalg.matrix_transpose(phases2))
+
+    def K_diag(self, X: Any) -> tf.Tensor:
+        return self.envelope.K_diag(X)
+
+    def _locate(self, X: Any) -> tuple[tf.Tensor, tf.Tensor]:
+        """Return the warped input and the phase, both of which stay level past the margin."""
+        warp = self._basis.axis.warp
+        x = tf.clip_by_value(tf.cast(X, tf.float64), *warp.inverse(np.array([-MARGIN, 1 + MARGIN])))
+        return warp(x, tf.asinh, tf.clip_by_value), self._basis.phases(x)
+
+
 class TermFeatures(Kernel):
     """The part of a term's kernel that its features span, Σ φ(x) φ(x′)."""
 
     def __init__(self, term: Term) -> None:
         super().__init__()
         self.variance, self.finite = term.variance, term.finite
-        self.factors = [_orthogonal(basis) for basis in term.bases]
-        self.coefficients = [
-            basis.coefficients[:, degree] * basis.trace
+        self.factors = [
+            WaveFactor(basis, degree) if isinstance(basis, WaveBasis) else OrthogonalFactor(basis, degree)
             for basis, degree in zip(term.bases, term.degrees.T, strict=True)
         ]
 
     def features(self, X: Any) -> tf.Tensor:
         product = tf.ones((tf.shape(X)[0], 1), gpflow.default_float()) * np.sqrt(self.variance)
-        for factor, coefficients in zip(self.factors, self.coefficients, strict=True):
-            product *= factor.K(factor.slice(X, None)[0], factor.nodes) @ coefficients
+        for factor in self.factors:
+            product *= factor.features(factor.slice(X, None)[0])
         return product
 
     def K(self, X: Any, X2: Any = None) -> tf.Tensor:
@@ -165,12 +211,6 @@ def _mean_function(latents: Sequence[Latent]) -> gpflow.functions.MeanFunction:
     offsets = gpflow.functions.Constant(np.array([latent.offset for latent in latents]))
     gpflow.set_trainable(offsets, False)
     return offsets
-
-
-def _orthogonal(basis: Basis) -> Orthogonal:
-    axis = basis.axis
-    base = Categorical(1 / basis.trace) if axis.categorical else RBF(1 / basis.trace, basis.lengthscale)
-    return Orthogonal(base, axis.marginal, [axis.column], axis.warp)
 
 
 def _with_variance(kind: type[Kernel], variance: float) -> Kernel:

@@ -161,7 +161,9 @@ class GPPipeline:
         self, encoded: EncodedRows, rows: AnyRows, likelihood: Likelihood, scores: list[ValidationScore]
     ) -> FittedGP:
         schema, start = encoded.schema, scaled_initialiser(encoded.schema, encoded.rows, likelihood)
-        posterior = train(rows, likelihood, self.max_order, self.rng, start=start, dense=not self.priors)
+        # Priors are judged against this fit, and their own kernels have no dense part and no waves.
+        free = not self.priors
+        posterior = train(rows, likelihood, self.max_order, self.rng, start=start, dense=free, waves=free)
         stand_ins = find_stand_ins(rows.sample(_STAND_IN_ROWS, self.rng), posterior.axes, schema.names)
         stand_ins = [pair for pair in stand_ins if pair.stand_in not in schema.groups]
         return FittedGP(schema, posterior, self._components(schema, rows, posterior), scores, stand_ins)

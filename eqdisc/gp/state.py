@@ -19,6 +19,7 @@ from eqdisc.gp.inference.posterior import Posterior
 from eqdisc.gp.kernels.axis import Axis, Basis
 from eqdisc.gp.kernels.marginal import Marginal, NoWarp, Warp
 from eqdisc.gp.kernels.terms import Term, axes_of
+from eqdisc.gp.kernels.wave import WaveBasis
 from eqdisc.gp.pipeline import FittedGP
 from eqdisc.gp.selection.likelihoods import ValidationScore
 from eqdisc.gp.sensitivity.components import AnovaEffect, Component, SobolIndex, StandIn
@@ -104,16 +105,20 @@ def _load_axis(saved: State) -> Axis:
 
 
 def _save_basis(basis: Basis, size: int, axes: Sequence[Axis]) -> State:
-    return {
+    saved = {
         "axis": axes.index(basis.axis),
         "lengthscale": basis.lengthscale,
         "trace": basis.trace,
         "eigenvalues": basis.eigenvalues[:size],
         "coefficients": basis.coefficients[:, :size],
     }
+    # Nested, so that a reader which knows no waves fails, and does not take the envelope for the function.
+    return {"frequency": basis.frequency, "envelope": saved} if isinstance(basis, WaveBasis) else saved
 
 
 def _load_basis(saved: State, axes: Sequence[Axis]) -> Basis:
+    if "frequency" in saved:
+        return WaveBasis(**vars(_load_basis(saved["envelope"], axes)), frequency=saved["frequency"])
     # Format 1 had one axis for each column, and named it by that.
     index = saved["axis"] if "axis" in saved else [axis.column for axis in axes].index(saved["column"])
     return Basis(

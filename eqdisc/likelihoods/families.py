@@ -41,12 +41,12 @@ FAMILIES = {
 }
 # A family is chosen over one of a lower rank only if it scores clearly better.
 _RANKS = {
-    **dict.fromkeys(["gaussian", "poisson"], 0),
+    **dict.fromkeys(["gaussian", "poisson", "beta"], 0),
     **dict.fromkeys(["gamma", "lognormal", "log-link-gaussian", "negative-binomial"], 1),
     **dict.fromkeys(["heteroscedastic-gaussian", "bernoulli-gamma"], 2),
-    **dict.fromkeys(["student-t", "beta"], 3),
+    "student-t": 3,
 }
-# Values that stay under 1 may only be in large units. If they reach above this, beta ranks with the plainest.
+# Values that stay under 1 may only be in large units. They pass for fractions if they reach above this.
 _FRACTION_REACH = 0.5
 
 
@@ -81,16 +81,15 @@ def suitable_families(y: Array) -> dict[str, int]:
     if FAMILIES["beta"].supports(y).all() and ones and (mass_at_zero or ones >= min_ties):
         return {"beta": 0}
     suitable = {
-        "beta": mass_at_zero or not (zeros or ones),
+        "beta": y.max() > _FRACTION_REACH and (mass_at_zero or not (zeros or ones)),
         "bernoulli-gamma": mass_at_zero,
         "log-link-gaussian": np.mean(y > 0) > _MIN_POSITIVE_SHARE,
     }
     # A point mass cannot be scored against a density, except where both give probabilities of whole numbers.
     names = ["bernoulli-gamma", "beta"] if mass_at_zero and not are_counts else list(_RANKS)
-    ranks = _RANKS | ({"beta": 0} if y.max() > _FRACTION_REACH else {})
     return {
-        name: ranks[name]
-        for name in sorted(names, key=ranks.__getitem__)
+        name: _RANKS[name]
+        for name in sorted(names, key=_RANKS.__getitem__)
         if suitable.get(name, True) and FAMILIES[name].supports(y).all()
     }
 

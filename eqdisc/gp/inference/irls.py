@@ -24,6 +24,9 @@ DAMPING, _FIRST_STEP = 0.02, 0.5
 _MISFIT = 0.15
 # Signal that is not yet fitted makes neighbours alike too, so the discount must leave enough to find it.
 _MAX_DESIGN_EFFECT, _MIN_EFFECTIVE_ROWS = 6.0, 1000
+# At a held noise level each of five equal terms gains a tenth of a nat a row, which in so few pays for none.
+# In more rows it is better held: it then falls round by round, and lets the simple terms in first.
+_FEW_ROWS = 60
 _ONE_PASS = replace(ROUGH, passes=0)
 
 
@@ -34,6 +37,11 @@ class TaylorExpansion:
     f: Array
     gradient: Array
     information: Array
+
+    @property
+    def squares(self) -> float:
+        """Σ information · z², where z = f + gradient / information."""
+        return float(((self.information * self.f + self.gradient) ** 2 / (self.information + 1e-300)).sum())
 
     def pearson_residuals(self, weights: Array) -> Array:
         """Return each row's gradient over its standard deviation under the likelihood."""
@@ -48,6 +56,8 @@ class LatentIRLS:
         expansions: One for each part of the rows.
         dispersion: How much more sums of gradients scatter than the likelihood expects; at least one.
             Log evidence is divided by it, so that outliers or shared errors are not taken for structure.
+        total_squares: Σ information · z², of the working response z = f + gradient / information.
+        free_noise: Whether the noise's size is integrated out while terms are judged, and not held.
     """
 
     rows: AnyRows
@@ -55,6 +65,8 @@ class LatentIRLS:
     expansions: Parts[TaylorExpansion]
     total_information: float
     dispersion: float
+    total_squares: float
+    free_noise: bool
 
     @property
     def expansion(self) -> TaylorExpansion:
@@ -84,11 +96,12 @@ def irls_problems(rows: AnyRows, factor: Factor, fit: VariationalFit) -> list[La
     totals = rows.parts.sum(_totals, expansions)
     design_effects = _design_effects(rows, factor, fit.latents, expansions)
     problems = []
-    for i, (squares, information) in enumerate(totals):
-        dispersion = max(1.0, squares / information) * design_effects[i]
-        problems.append(
-            LatentIRLS(rows, fit.latents[i], expansions.map(itemgetter(i)), information, dispersion)
-        )
+    for i, (scatter, information, squares) in enumerate(totals):
+        dispersion = max(1.0, scatter / information) * design_effects[i]
+        has_noise = not (factor.density.discrete or factor.density.parameters[i].spread)
+        free_noise = has_noise and len(rows) <= _FEW_ROWS
+        own = expansions.map(itemgetter(i))
+        problems.append(LatentIRLS(rows, fit.latents[i], own, information, dispersion, squares, free_noise))
     return problems
 
 
@@ -105,9 +118,9 @@ def _expand(
     return expansions
 
 
-def _totals(rows: GridRows, expansions: list[TaylorExpansion]) -> list[tuple[float, float]]:
+def _totals(rows: GridRows, expansions: list[TaylorExpansion]) -> list[tuple[float, float, float]]:
     return [
-        ((expansion.gradient**2 / rows.weights).sum(), expansion.information.sum())
+        ((expansion.gradient**2 / rows.weights).sum(), expansion.information.sum(), expansion.squares)
         for expansion in expansions
     ]
 

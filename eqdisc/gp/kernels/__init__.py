@@ -2,8 +2,9 @@
 
 1. `marginal`: an input's distribution as a quadrature rule, and the warp that maps it onto [0, 1].
 2. `axis`: the input's orthogonal kernel, and that kernel's eigenfunctions.
-3. `terms`: products of those kernels, whose leading eigenfunctions are the GP's features.
-4. `additive`: the same kernels for GPflow.
+3. `wave`: the kernel of a wave in that input, with a smooth envelope.
+4. `terms`: products of those kernels, whose leading eigenfunctions are the GP's features.
+5. `additive`: the same kernels for GPflow.
 
 `Additive`, `Categorical` and `Orthogonal` load on first use, since they import TensorFlow.
 """

@@ -82,6 +82,13 @@ class Axis:
         step = (1 + 2 * MARGIN) / (_GRID_SIZE - 5)
         return -MARGIN + step * np.arange(-2, _GRID_SIZE - 2)
 
+    @cached_property
+    def even_bins(self) -> Array:
+        """For each point of the grid, its bin on one that is as fine, but even in the input's own units."""
+        low, high = self.warp.inverse(np.array([0.0, 1.0]))
+        shares = (self.warp.inverse(self.grid.clip(0, 1)) - low) / (high - low)
+        return np.rint(shares / (self.grid[1] - self.grid[0])).astype(np.intp)
+
     def span(self, size: int) -> Array:
         """Return points over the training range, even under the warp, or the values seen if they are few."""
         if self.categorical or len(self.nodes) <= min(size, _FEW_VALUES):
@@ -123,7 +130,10 @@ class Axis:
 
     def basis_at(self, rung: int) -> "Basis":
         """Return the eigenfunctions on this rung of the ladder, or at the ladder's nearer end."""
-        return self.basis(self.lengthscales[min(max(rung, 0), len(self.lengthscales) - 1)])
+        return self.basis(self.lengthscale_at(rung))
+
+    def lengthscale_at(self, rung: int) -> float:
+        return self.lengthscales[min(max(rung, 0), len(self.lengthscales) - 1)]
 
     def clear_bases(self) -> None:
         """Drop the bases that no term holds. They point back here, so only a rare full collection would."""
@@ -132,13 +142,13 @@ class Axis:
     def kernel(self, u: Array, lengthscale: float) -> tuple[Array, Array]:
         """Return k̃(u, nodes) and k̃(u, u), where k̃ = k − m mᵀ / M is the base kernel given a zero mean."""
         weights = self.marginal.weights
-        node_embedding = self._base_kernel(self.nodes, lengthscale)[0] @ weights
+        node_embedding = self.base_kernel(self.nodes, lengthscale)[0] @ weights
         total = node_embedding @ weights
-        cross, diagonal = self._base_kernel(u, lengthscale)
+        cross, diagonal = self.base_kernel(u, lengthscale)
         embedding = cross @ weights
         return cross - np.outer(embedding, node_embedding / total), diagonal - embedding**2 / total
 
-    def _base_kernel(self, u: Array, lengthscale: float) -> tuple[Array, Array | float]:
+    def base_kernel(self, u: Array, lengthscale: float) -> tuple[Array, Array | float]:
         """Return k(u, nodes) and k(u, u)."""
         if self.polynomial:
             features = _legendre_features(u, lengthscale)
@@ -175,27 +185,28 @@ class Basis:
 
     @classmethod
     def solve(cls, axis: Axis, lengthscale: float) -> "Basis":
-        """Solve ∫ k̃(x, s) φ(s) p(s) ds = λ φ(x) at the marginal's nodes, by Nyström's method."""
-        root_weights = np.sqrt(axis.marginal.weights)[:, None]
-        gram = axis.kernel(axis.nodes, lengthscale)[0]
-        eigenvalues, eigenvectors = np.linalg.eigh(root_weights * gram * root_weights.T)
-        kept = np.flatnonzero(eigenvalues >= min(_MIN_EIGENVALUE, eigenvalues[-1]))[::-1]
-        eigenvalues = eigenvalues[kept]
-        trace = float(eigenvalues.sum())
-        coefficients = root_weights * eigenvectors[:, kept] / np.sqrt(eigenvalues * trace)
-        return cls(axis, lengthscale, trace, eigenvalues / trace, coefficients)
+        return cls(axis, lengthscale, *eigenfunctions(axis, axis.kernel(axis.nodes, lengthscale)[0]))
 
     @property
     def rung(self) -> int:
         """The index of its lengthscale in the axis's ladder."""
         return self.axis.lengthscales.index(self.lengthscale)
 
+    def stepped(self, step: int) -> "Basis":
+        """Return the same kernel at the next longer (−1) or shorter (+1) lengthscale, if there is one."""
+        return self.axis.basis_at(self.rung + step)
+
+    def modulate(self, values: Array, positions: Array) -> Array:
+        """Return the features and their remainder, given the `tables` at these positions."""
+        return values
+
     @cached_property
     def tables(self) -> tuple[Array, Array]:
         """On the grid, each φₘ, and the variance that it and those before it leave unexplained."""
-        cross, diagonal = self.axis.kernel(self.axis.grid, self.lengthscale)
+        cross, diagonal = self._kernel_on_grid()
         features = cross @ self.coefficients
-        return features, np.maximum(diagonal[:, None] / self.trace - np.cumsum(features**2, axis=1), 0)
+        variance = np.reshape(diagonal, (-1, 1)) / self.trace
+        return features, np.maximum(variance - np.cumsum(features**2, axis=1), 0)
 
     @cached_property
     def orthonormal(self) -> Array:
@@ -205,8 +216,28 @@ class Basis:
     @cached_property
     def at_nodes(self) -> Array:
         """√weight · φₘ at each node, so that inner products of columns are integrals."""
+        return self._at_nodes()
+
+    def _at_nodes(self) -> Array:
         root_weights = np.sqrt(self.axis.marginal.weights)[:, None]
         return self.coefficients * (self.eigenvalues * self.trace) / root_weights
+
+    def _kernel_on_grid(self) -> tuple[Array, Array | float]:
+        return self.axis.kernel(self.axis.grid, self.lengthscale)
+
+
+def eigenfunctions(axis: Axis, gram: Array) -> tuple[float, Array, Array]:
+    """Solve ∫ k(x, s) φ(s) p(s) ds = λ φ(x) by Nyström's method, given k at the marginal's nodes.
+
+    Returns:
+        The trace, eigenvalues and coefficients of a `Basis`.
+    """
+    root_weights = np.sqrt(axis.marginal.weights)[:, None]
+    eigenvalues, eigenvectors = np.linalg.eigh(root_weights * gram * root_weights.T)
+    kept = np.flatnonzero(eigenvalues >= min(_MIN_EIGENVALUE, eigenvalues[-1]))[::-1]
+    eigenvalues = eigenvalues[kept]
+    trace = float(eigenvalues.sum())
+    return trace, eigenvalues / trace, root_weights * eigenvectors[:, kept] / np.sqrt(eigenvalues * trace)
 
 
 def _legendre_features(u: Array, lengthscale: float) -> Array:

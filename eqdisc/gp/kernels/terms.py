@@ -47,7 +47,8 @@ class Points:
         if len(self._values.get(basis, ())) <= size:
             features, remainders = basis.tables
             table = np.column_stack([features[:, :size], remainders[:, size - 1]])
-            self._values[basis] = self._interpolate(basis.axis, table)
+            values = self._interpolate(basis.axis, table)
+            self._values[basis] = basis.modulate(values, self.positions[basis.axis.column])
         return self._values[basis]
 
     def _interpolate(self, axis: Axis, table: Array) -> Array:

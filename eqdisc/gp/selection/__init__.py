@@ -2,8 +2,9 @@
 
 1. `evidence`: a term's log evidence as a function of its hyperparameters, and the penalty that it must beat.
 2. `screening`: a shortlist of terms, by score tests on the residuals.
-3. `stepwise`: stepwise selection among the shortlist and the present terms.
-4. `dense`: a kernel over all subsets of the inputs, for when selection grows crowded.
-5. `training`: rounds of screening, selecting and solving.
-6. `likelihoods`: the choice of the likelihood, by cross-validation.
+3. `waves`: a shortlist of waves, by the periodogram of the residuals.
+4. `stepwise`: stepwise selection among the shortlist and the present terms.
+5. `dense`: a kernel over all subsets of the inputs, for when selection grows crowded.
+6. `training`: rounds of screening, selecting and solving.
+7. `likelihoods`: the choice of the likelihood, by cross-validation.
 """

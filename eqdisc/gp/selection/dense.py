@@ -272,7 +272,7 @@ class DenseFallback:
             self._fits[axes] = self._fit_dense(fit, axes, order)
         dense, dispersion = self._fits[axes]
         prior = InclusionPrior(len(rows.axes), len(rows))
-        stepwise_penalty = sum(prior.penalty(subset, subsets[:k]) for k, subset in enumerate(subsets))
+        stepwise_penalty = prior.total(centre.terms[1:])
         penalty_saved = stepwise_penalty - TUNING_PENALTY * len(axes) - order
         advantage = (dense.elbo - fit.elbo) / dispersion + penalty_saved - handicap
         return dense if advantage > _MARGIN * len(rows) else fit

@@ -1,7 +1,7 @@
 """The log evidence for one term as a function of its variance and lengthscales, with no pass over rows."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -10,6 +10,7 @@ import numpy as np
 from eqdisc.arrays import Array
 from eqdisc.gp.kernels.axis import Basis
 from eqdisc.gp.kernels.terms import Term
+from eqdisc.gp.kernels.wave import frequencies
 
 # In nats. A term's variance and lengthscales are tuned to the data, which flatters it by about this much.
 TUNING_PENALTY = 2.0
@@ -36,6 +37,44 @@ def log_bayes_factors(squares: Array, ratios: Array) -> Array:
 
 
 @dataclass(frozen=True)
+class KnownNoise:
+    """The rows scatter just as the likelihood says. `squares` are zᵀC⁻¹z, where C is z's covariance."""
+
+    def gain(self, squares: float, explained: Array) -> Array:
+        """Return the nats of fit that come of explaining this much of the squares."""
+        return explained / 2
+
+    def factor(self, squares: float) -> float:
+        """Return the factor on C that these squares call for."""
+        return 1.0
+
+
+@dataclass(frozen=True)
+class UnknownNoise:
+    """C has an unknown factor, which is integrated out: the evidence goes as squares^(−freedom / 2).
+
+    Held at its present size, the noise would include the very term that is being judged. No term could then
+    gain more than half a nat a row.
+
+    Attributes:
+        floor: The squares that no term can explain.
+    """
+
+    freedom: float
+    floor: float
+
+    def gain(self, squares: float, explained: Array) -> Array:
+        left = np.maximum(squares - explained, 0) + self.floor
+        return self.freedom / 2 * np.log((squares + self.floor) / left)
+
+    def factor(self, squares: float) -> float:
+        return (squares + self.floor) / self.freedom
+
+
+Noise = KnownNoise | UnknownNoise
+
+
+@dataclass(frozen=True)
 class InclusionPrior:
     """Each order has the same prior weight, shared among its subsets, as in the Newton–Girard kernel.
 
@@ -52,6 +91,22 @@ class InclusionPrior:
         choices = math.comb(len(in_use), reused) * math.comb(self.inputs - len(in_use), len(inputs) - reused)
         return math.log(choices) + TUNING_PENALTY + _MIN_GAIN * self.rows
 
+    @property
+    def frequency_penalty(self) -> float:
+        """The further nats for a new wave. Its frequency is one of about as many as rows, and is tuned."""
+        return math.log(self.rows) + TUNING_PENALTY
+
+    def term_penalty(self, term: Term, others: Sequence[Term]) -> float:
+        """Return the `penalty` for its inputs, with that for each frequency which no other term has."""
+        new = frequencies(term.bases).difference(*(frequencies(other.bases) for other in others))
+        return (
+            self.penalty(term.inputs, (other.inputs for other in others)) + len(new) * self.frequency_penalty
+        )
+
+    def total(self, terms: Sequence[Term]) -> float:
+        """Return the penalty for all these terms, each beside those before it."""
+        return sum(self.term_penalty(term, terms[:k]) for k, term in enumerate(terms))
+
 
 @dataclass(frozen=True, eq=False)
 class TunedTerm:
@@ -64,10 +119,23 @@ class TunedTerm:
 
 @dataclass(frozen=True, eq=False)
 class WeightLikelihood:
-    """What the rows say of a term's weights w, given the other terms: scores ~ N(rootᵀw, I)."""
+    """What the rows say of a term's weights w, given the other terms: scores ~ N(rootᵀw, I).
+
+    Attributes:
+        squares: What the other terms leave, of which the scores' own squares are a part.
+    """
 
     root: Array
     scores: Array
+    squares: float
+    noise: Noise
+
+    def log_evidence(self, covariance: Array, variances: Array) -> Array:
+        """Return what the prior w ~ N(0, variance · covariance) adds, for each of the variances."""
+        eigenvalues, eigenvectors = np.linalg.eigh(self.root.T @ covariance @ self.root)
+        ratios = np.outer(variances, np.maximum(eigenvalues, 0))
+        explained = ratios / (1 + ratios) @ (self.scores @ eigenvectors) ** 2
+        return self.noise.gain(self.squares, explained) - np.log1p(ratios).sum(axis=1) / 2
 
 
 class TermEvidence:
@@ -86,12 +154,14 @@ class TermEvidence:
             self._priors[bases] = self._covariance(bases), self._penalties(bases)
         return self._priors[bases]
 
+    def penalty(self, tuned: TunedTerm) -> float:
+        """Return the part of its log evidence that is charged for the kernel's size."""
+        return float(np.interp(tuned.variance, self._variances, self.prior(tuned.bases)[1]))
+
     def tune_variance(self, likelihood: WeightLikelihood, bases: tuple[Basis, ...]) -> TunedTerm:
         """Return these lengthscales with the variance that has the most evidence."""
         covariance, penalties = self.prior(bases)
-        eigenvalues, eigenvectors = np.linalg.eigh(likelihood.root.T @ covariance @ likelihood.root)
-        ratios = np.outer(self._variances, np.maximum(eigenvalues, 0))
-        log_evidence = log_bayes_factors((likelihood.scores @ eigenvectors) ** 2, ratios) - penalties
+        log_evidence = likelihood.log_evidence(covariance, self._variances) - penalties
         return TunedTerm(bases, float(self._variances[log_evidence.argmax()]), float(log_evidence.max()))
 
     def tune_lengthscales(self, likelihood: WeightLikelihood, best: TunedTerm) -> TunedTerm:
@@ -130,4 +200,4 @@ class TermEvidence:
 
 def _step_lengthscale(bases: tuple[Basis, ...], i: int, step: int) -> tuple[Basis, ...]:
     """Give one input the next longer (−1) or shorter (+1) lengthscale, if it has one."""
-    return (*bases[:i], bases[i].axis.basis_at(bases[i].rung + step), *bases[i + 1 :])
+    return (*bases[:i], bases[i].stepped(step), *bases[i + 1 :])

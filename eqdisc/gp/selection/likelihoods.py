@@ -60,7 +60,9 @@ def compare(
             training = rows[np.delete(order, np.s_[fold::_FOLDS])[:_MAX_FITTED]]
             losses = np.zeros((len(families), len(held_out)))
             for i in np.flatnonzero(race.running):
-                posterior = train(training, families[i], max_order, rng, ROUGH, start(families[i]))
+                posterior = train(
+                    training, families[i], max_order, rng, ROUGH, start(families[i]), waves=True
+                )
                 if has_counts:
                     posterior = replace(posterior, likelihood=families[i].rounded(1.0))
                 log_prob = posterior.log_prob(matrix[held_out], rows.y[held_out])

@@ -32,6 +32,8 @@ _LENIENCY = 0.5
 _MAX_MAIN_EFFECTS, _MAX_INTERACTIONS = 40, 24
 # Without this, near-copies of the best interaction would fill the list.
 _MAX_INTERACTIONS_OF_AN_INPUT = 6
+# A score holds the noise, so it says little where that is free. The best few terms then pass on any score.
+_MIN_MAIN_EFFECTS, _MIN_INTERACTIONS = 5, 3
 
 
 @dataclass(frozen=True)
@@ -67,11 +69,17 @@ def _shortlist(problem: LatentIRLS, max_order: int) -> list[Term]:
         penalty = prior.penalty(term.inputs, present)
         return term.log_evidence > share * penalty and problem.latent.admits(term.inputs)
 
-    main_effects = list(filter(passes, _best_first(_main_effects(problem))))[:_MAX_MAIN_EFFECTS]
-    interactions = _diverse_subset(_best_first(_interactions(problem, max_order)), passes)
+    main_effects, interactions = (
+        _best_first(_main_effects(problem)),
+        _best_first(_interactions(problem, max_order)),
+    )
+    shortlist = [*filter(passes, main_effects)][:_MAX_MAIN_EFFECTS] + _diverse_subset(interactions, passes)
+    if problem.free_noise:
+        best = main_effects[:_MIN_MAIN_EFFECTS] + interactions[:_MIN_INTERACTIONS]
+        shortlist += [term for term in best if term not in shortlist and problem.latent.admits(term.inputs)]
     return [
         Term.leading([axes[i].basis(term.lengthscale) for i in term.inputs], size=term.size)
-        for term in main_effects + interactions
+        for term in shortlist
     ]
 
 

@@ -1,7 +1,9 @@
 """Stepwise selection of a latent's terms and hyperparameters, by the exact evidence of its IRLS problem."""
 
 import heapq
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
+from operator import itemgetter
 
 import numpy as np
 from scipy import linalg
@@ -11,11 +13,15 @@ from eqdisc.gp.inference.irls import LatentIRLS
 from eqdisc.gp.inference.latent import Latent
 from eqdisc.gp.inference.matrices import cholesky
 from eqdisc.gp.kernels.terms import Term, blocks
+from eqdisc.gp.kernels.wave import frequencies
 from eqdisc.gp.selection.evidence import (
     FEATURE_PENALTY,
     InclusionPrior,
+    KnownNoise,
+    Noise,
     TermEvidence,
     TunedTerm,
+    UnknownNoise,
     WeightLikelihood,
 )
 
@@ -25,6 +31,13 @@ _MAX_LATENT_FEATURES = 1200
 _PROMISING = 0.3
 # Directions that have this small a share of a term's information are rounding error.
 _RESOLUTION = 1e-11
+# Terms that may be added at a loss, in the hope that they pay together.
+_LOOKAHEAD = 3
+# A fresh start gives each input a nearly straight line, of a variance that leaves its slope free.
+_START_LENGTHSCALE, _START_VARIANCE = 2.0, 30.0
+# Degrees of freedom that the noise lacks. The intercept takes one. A prior that is uniform in the noise's sd
+# takes the other, and without it a curve through every row would lose nothing by claiming to be exact.
+_SPENT_FREEDOM = 2
 
 
 def select(
@@ -33,6 +46,7 @@ def select(
     """Choose anew the terms of each latent that has a shortlist, which is given by the latent's index.
 
     Each present term is retuned or dropped, and those of the shortlist that beat their penalty are added.
+    Where the noise is free, terms that pay only together are tried too.
 
     Returns:
         All the latents, and the nats by which their terms beat the old ones.
@@ -44,6 +58,8 @@ def select(
         selection.backward()
         if selection.forward():
             selection.backward()
+        if problems[i].free_noise:
+            selection.look_ahead()
         latents[i] = problems[i].project(selection.terms())
         gain += selection.gain
     return latents, gain
@@ -51,6 +67,8 @@ def select(
 
 class _KernelSelection:
     """Which of the present and the shortlisted terms are in the model. Each is known by its index k.
+
+    Variances are relative to the noise: they share its unknown factor, which only `terms` applies.
 
     Attributes:
         gain: The penalised log evidence, less that at the start.
@@ -60,6 +78,7 @@ class _KernelSelection:
         latent = problem.latent
         self._problem = problem
         self._prior = InclusionPrior(len(problem.rows.axes), len(problem.rows))
+        self._noise = _noise(problem)
         self._information = problem.total_information / problem.dispersion
         feature_penalty = FEATURE_PENALTY * len(problem.rows) / problem.dispersion
         terms = [*map(_with_next_features, latent.terms), *shortlist]
@@ -78,7 +97,7 @@ class _KernelSelection:
         for k in reversed(list(self._selected)):
             bases = self._selected.pop(k).bases
             self._model.remove(k)
-            likelihood, penalty = self._model.likelihood(k), self._penalty(k)
+            likelihood, penalty = self._model.likelihood(k, self._noise), self._penalty(k)
             old = self._candidates[k].tune_variance(likelihood, bases)
             new = self._candidates[k].tune_lengthscales(likelihood, old)
             self.gain += max(new.log_evidence, penalty) - old.log_evidence
@@ -90,11 +109,10 @@ class _KernelSelection:
         """Add the best term for as long as one beats its penalty, and say whether any did."""
         count = len(self._selected)
         # Lazy greedy search: adding one term seldom raises another's gain, so a stale gain serves as a bound.
-        waiting = [k for k in range(1, len(self._candidates)) if k not in self._selected]
-        queue = [(-np.inf, k, self._candidates[k].term.bases) for k in waiting]
+        queue = [(-np.inf, k, self._candidates[k].term.bases) for k in self._waiting()]
         while queue and self._model.size < _MAX_LATENT_FEATURES:
             _, k, bases = heapq.heappop(queue)
-            likelihood, penalty = self._model.likelihood(k), self._penalty(k)
+            likelihood, penalty = self._model.likelihood(k, self._noise), self._penalty(k)
             tuned = self._candidates[k].tune_variance(likelihood, bases)
             if tuned.log_evidence > _PROMISING * penalty:
                 tuned = self._candidates[k].tune_lengthscales(likelihood, tuned)
@@ -106,16 +124,90 @@ class _KernelSelection:
                 self.gain += gain
         return len(self._selected) > count
 
+    def look_ahead(self) -> None:
+        """Try models that no single step leads to, and keep the best."""
+        start, gain = (self._score(), dict(self._selected)), self.gain
+        trials = ((self._score(), dict(self._selected)) for _ in chain(self._additions(), self._removals()))
+        score, best = max([start, *trials], key=itemgetter(0))
+        self._reset(best)
+        self.gain = gain + score - start[0]
+        if best is not start[1]:
+            self.backward()
+
+    def _additions(self) -> Iterator[None]:
+        """Add the next best terms, even at a loss, and pause after each."""
+        for _ in range(_LOOKAHEAD):
+            offers = {k: self._tune(k) for k in self._waiting()}
+            gains = {
+                k: new.log_evidence - self._penalty(k) for k, new in offers.items() if new.log_evidence > 0
+            }
+            if not gains:
+                return
+            k = max(gains, key=gains.__getitem__)
+            self._add(k, offers[k])
+            self._retune()
+            yield
+
+    def _removals(self) -> Iterator[None]:
+        """Start again from every input at once, and pause each time before the weakest is dropped."""
+        terms = {k: candidate.term for k, candidate in enumerate(self._candidates)}
+        by_input = {
+            term.inputs: k
+            for k, term in terms.items()
+            if len(term.inputs) == 1 and not frequencies(term.bases)
+        }
+        if len(by_input) < 2:
+            return
+        variance = _START_VARIANCE * self._problem.latent.scale**2
+        axes = {k: terms[k].bases[0].axis for k in by_input.values()}
+        self._reset(
+            {k: TunedTerm((axis.basis(_START_LENGTHSCALE),), variance, 0.0) for k, axis in axes.items()}
+        )
+        self._retune()
+        while len(self._selected) > 1:
+            self._retune()
+            yield
+            weakest = min(self._selected, key=lambda k: self._selected[k].log_evidence)
+            self._reset({k: tuned for k, tuned in self._selected.items() if k != weakest})
+
+    def _reset(self, selected: Mapping[int, TunedTerm]) -> None:
+        for k in self._selected:
+            self._model.remove(k)
+        self._selected = {}
+        for k, tuned in selected.items():
+            self._add(k, tuned)
+
     def terms(self) -> list[Term]:
         """Return the intercept and then the selected terms, strongest first."""
-        information, rows = self._problem.total_information, len(self._problem.rows)
+        factor, rows = self._noise.factor(self._model.squares), len(self._problem.rows)
+        information = self._problem.total_information / factor
         ranked = sorted(self._selected.values(), key=lambda tuned: -tuned.log_evidence)
-        terms = [Term.truncated(tuned.bases, tuned.variance, information, rows) for tuned in ranked]
+        terms = [Term.truncated(tuned.bases, factor * tuned.variance, information, rows) for tuned in ranked]
         return [self._problem.latent.terms[0], *terms]
 
+    def _waiting(self) -> list[int]:
+        return [k for k in range(1, len(self._candidates)) if k not in self._selected]
+
+    def _tune(self, k: int) -> TunedTerm:
+        """Tune a term that is not in the model, from the lengthscales that it last had."""
+        candidate, likelihood = self._candidates[k], self._model.likelihood(k, self._noise)
+        bases = self._selected[k].bases if k in self._selected else candidate.term.bases
+        return candidate.tune_lengthscales(likelihood, candidate.tune_variance(likelihood, bases))
+
+    def _retune(self) -> None:
+        for k in self._selected:
+            self._model.remove(k)
+            self._add(k, self._tune(k))
+
+    def _score(self) -> float:
+        """Return the penalised log evidence, up to a constant."""
+        terms = [self._candidates[k].term for k in self._selected]
+        sizes = sum(self._candidates[k].penalty(tuned) for k, tuned in self._selected.items())
+        return self._model.log_evidence(self._noise) - sizes - self._prior.total(terms)
+
     def _penalty(self, k: int) -> float:
-        others = (self._candidates[j].term.inputs for j in self._selected)
-        return self._prior.penalty(self._candidates[k].term.inputs, others)
+        others = [self._candidates[j].term for j in self._selected]
+        return self._prior.term_penalty(self._candidates[k].term, others)
 
     def _add(self, k: int, tuned: TunedTerm) -> None:
         self._selected[k] = tuned
@@ -138,6 +230,7 @@ class _BlockModel:
         self._blocks = blocks(terms)
         self._gram = gram / np.outer(norms, norms) / problem.dispersion
         self._moment = moment / norms / problem.dispersion
+        self._total_squares = problem.total_squares / problem.dispersion
         self._cross_gram, self._active_gram = np.zeros((2, *gram.shape))
         self._active_moment = np.zeros(len(gram))
         self._is_active = np.zeros(len(gram), dtype=bool)
@@ -147,6 +240,17 @@ class _BlockModel:
     def size(self) -> int:
         """How many v there are."""
         return int(self._is_active.sum())
+
+    @property
+    def squares(self) -> float:
+        """zᵀC⁻¹z, where C is the covariance of the working response z under the active blocks."""
+        self._factorise()
+        return max(self._total_squares - float(self._explained @ self._explained), 0.0)
+
+    def log_evidence(self, noise: Noise) -> float:
+        """Return that of the active blocks, against none."""
+        fit = noise.gain(self._total_squares, np.array(self._total_squares - self.squares))
+        return float(fit - np.log(np.diag(self._cholesky)).sum())
 
     def set_prior(self, k: int, root: Array) -> None:
         """Give block k the prior covariance root @ rootᵀ."""
@@ -164,10 +268,9 @@ class _BlockModel:
         self._is_active[self._blocks[k]] = False
         self._is_factorised = False
 
-    def likelihood(self, k: int) -> WeightLikelihood:
+    def likelihood(self, k: int, noise: Noise) -> WeightLikelihood:
         """Integrate the active blocks out of an inactive one's normal equations, by a Schur complement."""
-        if not self._is_factorised:
-            self._factorise()
+        self._factorise()
         block = self._blocks[k]
         cross = self._cross_gram[self._active, block]
         shared = linalg.solve_triangular(self._cholesky, cross, lower=True, check_finite=False)
@@ -175,13 +278,22 @@ class _BlockModel:
         kept = eigenvalues > _RESOLUTION * np.trace(self._gram[block, block])
         norms, directions = np.sqrt(eigenvalues[kept]), eigenvectors[:, kept]
         residual = self._moment[block] - self._explained @ shared
-        return WeightLikelihood(directions * norms, residual @ directions / norms)
+        return WeightLikelihood(directions * norms, residual @ directions / norms, self.squares, noise)
 
     def _factorise(self) -> None:
+        if self._is_factorised:
+            return
         self._active = active = np.flatnonzero(self._is_active)
         self._cholesky = cholesky(self._active_gram[np.ix_(active, active)] + np.eye(len(active)))
         self._explained = linalg.solve_triangular(self._cholesky, self._active_moment[active], lower=True)
         self._is_factorised = True
+
+
+def _noise(problem: LatentIRLS) -> Noise:
+    freedom = problem.rows.local.weights.sum() - _SPENT_FREEDOM
+    if not problem.free_noise or freedom <= 0:
+        return KnownNoise()
+    return UnknownNoise(freedom, problem.latent.nugget * problem.total_information / problem.dispersion)
 
 
 def _with_next_features(term: Term) -> Term:

@@ -17,6 +17,7 @@ from eqdisc.gp.inference.solver import FINE, ROUGH, SolverEffort, VariationalFit
 from eqdisc.gp.selection.dense import DenseFallback
 from eqdisc.gp.selection.screening import screen
 from eqdisc.gp.selection.stepwise import select
+from eqdisc.gp.selection.waves import screen_waves
 from eqdisc.likelihoods import Factor, Likelihood
 
 log = logging.getLogger(__name__)
@@ -54,11 +55,13 @@ def train(
     effort: SolverEffort = FINE,
     start: Initialiser = constant_latents,
     dense: bool = False,
+    waves: bool = False,
 ) -> Posterior:
     """Fit a latent for each parameter. The likelihood's factors share nothing, so each is fitted alone.
 
     Args:
         dense: Whether a dense kernel may take the place of crowded terms.
+        waves: Whether terms may be waves.
     """
     fitted: list[Latent] = []
     sample_effort = replace(ROUGH, rounds=effort.rounds)
@@ -69,8 +72,8 @@ def train(
             latents = start(observed, factor)
             fallback = DenseFallback(observed, factor, max_order, allowed=dense)
             for sample in _growing_samples(observed, rng):
-                latents = _search(sample, factor, latents, max_order, sample_effort, fallback).latents
-            fit = _search(observed, factor, latents, max_order, effort, fallback)
+                latents = _search(sample, factor, latents, max_order, sample_effort, fallback, waves).latents
+            fit = _search(observed, factor, latents, max_order, effort, fallback, waves)
             fitted += _with_ceilings(fallback.choose(fit), factor)
     return Posterior(likelihood, tuple(fitted))
 
@@ -91,6 +94,7 @@ def _search(
     max_order: int,
     effort: SolverEffort,
     fallback: DenseFallback,
+    waves: bool,
 ) -> VariationalFit:
     """Screen, select and solve in rounds. Only the last solve takes the full effort."""
     is_cold = all(len(latent.terms) == 1 for latent in latents)
@@ -104,6 +108,10 @@ def _search(
 
         problems = irls_problems(rows, factor, fit)
         shortlists = screen(problems, factor, max_order, with_spread)
+        if waves:
+            shortlists = {
+                i: [*terms, *screen_waves(problems[i], max_order)] for i, terms in shortlists.items()
+            }
         selected, gain = select(problems, shortlists)
         converged = gain < _CONVERGED + _CONVERGED_PER_ROW * len(rows)
         is_last = (converged and with_spread) or number == rounds - 1

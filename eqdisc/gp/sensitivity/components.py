@@ -1,5 +1,6 @@
 """A component, the part of a latent that depends on just these inputs together, and their stand-ins."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +12,7 @@ from eqdisc.gp.inference.latent import Latent
 from eqdisc.gp.inference.rows import GridRows
 from eqdisc.gp.kernels.axis import SMOOTH, Axis
 from eqdisc.gp.kernels.terms import Points, Term, design, features
+from eqdisc.gp.kernels.wave import frequencies
 
 # The share of an input's variance that a stand-in must explain. A correlation of 0.87 reaches it.
 _MIN_EXPLAINED = 0.75
@@ -71,6 +73,16 @@ class Component:
     @cached_property
     def axes(self) -> tuple[Axis, ...]:
         return tuple(basis.axis for basis in self.effect.terms[0].bases)
+
+    @property
+    def frequencies(self) -> dict[str, list[float]]:
+        """The angular frequencies of its waves, for each input that has any."""
+        names, waves = dict(zip(self.effect.inputs, self.inputs, strict=True)), defaultdict(list)
+        for column, frequency in sorted(
+            set().union(*(frequencies(term.bases) for term in self.effect.terms))
+        ):
+            waves[names[column]].append(frequency)
+        return dict(waves)
 
     @property
     def degrees_of_freedom(self) -> float:

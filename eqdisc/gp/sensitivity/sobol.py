@@ -15,6 +15,7 @@ from eqdisc.arrays import Array
 from eqdisc.gp.inference.latent import Latent
 from eqdisc.gp.kernels.axis import SMOOTH
 from eqdisc.gp.kernels.terms import Points, Term, axes_of, blocks, features, inner_products
+from eqdisc.gp.kernels.wave import frequencies
 from eqdisc.gp.sensitivity.components import AnovaEffect, SobolIndex
 
 _DRAWS = 1000
@@ -38,7 +39,8 @@ def decompose(
         return []
     # The first row gives the indices themselves, and the others their intervals.
     weights = np.vstack([latent.mean, latent.draws(_DRAWS, rng)])
-    if _has_dependent_inputs(latent, points):
+    # The marginals' nodes are too coarse to integrate a wave.
+    if any(frequencies(term.bases) for term in latent.terms) or _has_dependent_inputs(latent, points):
         effects = _orthogonalise(effects, points)
         variances, covariances = _sample_covariances(effects, weights, points)
         values = _values(effects, latent, points)
