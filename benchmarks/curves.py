@@ -61,7 +61,7 @@ def waves(name: str, rng: np.random.Generator) -> None:
 
 
 def run(data: Path | None) -> None:
-    rng = np.random.default_rng(2027)
+    rng = np.random.default_rng(1)
     for rows in 8, 12, 18, 25:
         small_tables(rows, rng)
     for name in WAVES:

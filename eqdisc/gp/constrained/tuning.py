@@ -16,7 +16,7 @@ from eqdisc.gp.constrained.linear_model import LinearModel
 from eqdisc.gp.constrained.problem import LatentProblem
 from eqdisc.gp.kernels.axis import LENGTHSCALES, SMOOTH, Axis
 from eqdisc.gp.kernels.terms import Term
-from eqdisc.gp.selection.evidence import InclusionPrior
+from eqdisc.gp.selection.evidence import ROUGHNESS_PENALTY, InclusionPrior
 from eqdisc.priors.constraints import Relation
 from eqdisc.priors.setting import OutputKind
 
@@ -29,8 +29,8 @@ _FEW_INPUTS = 4
 _MAX_FEATURES, _MAX_PRECISE_FEATURES = 120, 330
 # The features that all interactions share, since a trial costs the cube of their number.
 _BUDGET = 600
-# In nats: for each rung shorter than SMOOTH, and for a term of the priors' own inputs.
-_ROUGHNESS_PENALTY, _NAMED_PENALTY = 0.4, 1.0
+# In nats, for a term of the priors' own inputs.
+_NAMED_PENALTY = 1.0
 # Variances in units of the latent's squared scale: a first guess, a required term's least, a rough term's.
 _FIRST_VARIANCE, _REQUIRED_VARIANCE, _ROUGH_VARIANCE = 0.3, 0.01, 0.002
 # A scan of the lengthscales ends this many nats below its best.
@@ -245,7 +245,7 @@ class KernelTuner:
             model = replace(model, variances=np.maximum(model.variances, least))
         orbits = self._orbits({i for inputs in term_inputs for i in inputs})
         roughness = sum(max(_rung(lengthscales[orbit[0]]) - _rung(SMOOTH), 0) for orbit in orbits)
-        return TunedKernel(trial, model, log_evidence - _ROUGHNESS_PENALTY * roughness, lengthscales)
+        return TunedKernel(trial, model, log_evidence - ROUGHNESS_PENALTY * roughness, lengthscales)
 
     def _latent(self, terms: Sequence[Term]) -> StructuredLatent:
         size = 1 + sum(map(len, terms)) + len(self._blank.structure.known_sd)

@@ -8,12 +8,14 @@ from functools import reduce
 import numpy as np
 
 from eqdisc.arrays import Array
-from eqdisc.gp.kernels.axis import Basis
+from eqdisc.gp.kernels.axis import SMOOTH, Basis
 from eqdisc.gp.kernels.terms import Term
 from eqdisc.gp.kernels.wave import frequencies
 
 # In nats. A term's variance and lengthscales are tuned to the data, which flatters it by about this much.
 TUNING_PENALTY = 2.0
+# In nats, for each rung of the ladder that is shorter than SMOOTH.
+ROUGHNESS_PENALTY = 0.4
 # In nats a row. A smaller gain changes no prediction that matters, however sure many rows make it.
 _MIN_GAIN = 2e-5
 # In nats a row. A pass costs the square of the features, so each has a small penalty.
@@ -139,9 +141,16 @@ class WeightLikelihood:
 
 
 class TermEvidence:
-    """Tunes one term on its orthonormal features, in which the prior of any lengthscale can be written."""
+    """Tunes one term on its orthonormal features, in which the prior of any lengthscale can be written.
 
-    def __init__(self, term: Term, information: float, scale: float, feature_penalty: float) -> None:
+    Args:
+        few_rows: Whether some lengthscale could fit the rows by chance, so that lengthscales need a prior.
+    """
+
+    def __init__(
+        self, term: Term, information: float, scale: float, feature_penalty: float, few_rows: bool
+    ) -> None:
+        self._few_rows = few_rows
         self.term = term
         self._information = information
         self._feature_penalty = feature_penalty
@@ -155,7 +164,7 @@ class TermEvidence:
         return self._priors[bases]
 
     def penalty(self, tuned: TunedTerm) -> float:
-        """Return the part of its log evidence that is charged for the kernel's size."""
+        """Return the part of its log evidence that is charged for the kernel's size and lengthscales."""
         return float(np.interp(tuned.variance, self._variances, self.prior(tuned.bases)[1]))
 
     def tune_variance(self, likelihood: WeightLikelihood, bases: tuple[Basis, ...]) -> TunedTerm:
@@ -195,7 +204,14 @@ class TermEvidence:
         beyond = np.log1p(np.outer(signal, eigenvalues[len(self.term) :])).sum(axis=1)
         truncated = signal * max(1 - eigenvalues.sum(), 0)
         feature_counts = np.searchsorted(-eigenvalues, -_MIN_SIGNAL_TO_NOISE / signal)
-        return (beyond + truncated) / 2 + self._feature_penalty * feature_counts
+        choice = _lengthscale_penalty(bases) if self._few_rows else 0.0
+        return (beyond + truncated) / 2 + self._feature_penalty * feature_counts + choice
+
+
+def _lengthscale_penalty(bases: tuple[Basis, ...]) -> float:
+    """Charge for roughness, and for each lengthscale that is tuned beyond the first."""
+    rungs = sum(max(basis.rung - basis.axis.basis(SMOOTH).rung, 0) for basis in bases)
+    return ROUGHNESS_PENALTY * rungs + TUNING_PENALTY / 2 * (len(bases) - 1)
 
 
 def _step_lengthscale(bases: tuple[Basis, ...], i: int, step: int) -> tuple[Basis, ...]:

@@ -83,7 +83,8 @@ class _KernelSelection:
         feature_penalty = FEATURE_PENALTY * len(problem.rows) / problem.dispersion
         terms = [*map(_with_next_features, latent.terms), *shortlist]
         self._candidates = [
-            TermEvidence(term, self._information, latent.scale, feature_penalty) for term in terms
+            TermEvidence(term, self._information, latent.scale, feature_penalty, problem.free_noise)
+            for term in terms
         ]
         self._model = _BlockModel(problem, terms)
         self._selected: dict[int, TunedTerm] = {}
