@@ -112,18 +112,14 @@ def _save_basis(basis: Basis, size: int, axes: Sequence[Axis]) -> State:
         "eigenvalues": basis.eigenvalues[:size],
         "coefficients": basis.coefficients[:, :size],
     }
-    # Nested, so that a reader which knows no waves fails, and does not take the envelope for the function.
-    return {"frequency": basis.frequency, "envelope": saved} if isinstance(basis, WaveBasis) else saved
+    return saved | {"frequency": basis.frequency} if isinstance(basis, WaveBasis) else saved
 
 
 def _load_basis(saved: State, axes: Sequence[Axis]) -> Basis:
-    if "frequency" in saved:
-        return WaveBasis(**vars(_load_basis(saved["envelope"], axes)), frequency=saved["frequency"])
     # Format 1 had one axis for each column, and named it by that.
     index = saved["axis"] if "axis" in saved else [axis.column for axis in axes].index(saved["column"])
-    return Basis(
-        axes[index], saved["lengthscale"], saved["trace"], saved["eigenvalues"], saved["coefficients"]
-    )
+    fields = axes[index], saved["lengthscale"], saved["trace"], saved["eigenvalues"], saved["coefficients"]
+    return WaveBasis(*fields, saved["frequency"]) if "frequency" in saved else Basis(*fields)
 
 
 def _save_term(term: Term, bases: Sequence[Basis]) -> State:

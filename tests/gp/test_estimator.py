@@ -47,10 +47,10 @@ def test_a_gaussian_fit_equals_the_exact_gp_with_its_kernel():
     assert np.sqrt(our_variance) == pytest.approx(sd, rel=0.1)
 
 
-def test_lengthscales_follow_the_data_from_a_line_to_a_fast_wave():
+def test_lengthscales_follow_the_data_from_a_line_to_a_narrow_peak():
     rng = np.random.default_rng(0)
     X = rng.uniform(-1, 1, (2000, 2))
-    truth = X[:, 0] + X[:, 1] + 0.2 * np.sin(25 * X[:, 1])
+    truth = X[:, 0] + X[:, 1] + 0.5 * np.exp(-((X[:, 1] / 0.1) ** 2))
     model = AdditiveGP("gaussian").fit(X, truth + 0.1 * rng.normal(size=2000))
     freedom = {c.inputs: c.degrees_of_freedom for c in model.components_}
     assert freedom["x0",] < 2.5 and freedom["x1",] > 15

@@ -43,6 +43,7 @@ class SolverEffort:
         evaluations: Of the likelihood in one pass. Few rows leave wide posteriors, and so get a fine
             quadrature; many rows leave narrow ones, for which two nodes do.
         rounds: Of the search for terms, at most.
+        looks_ahead: Whether that search tries terms that pay only together, in a table of few rows.
     """
 
     tolerance: float
@@ -50,12 +51,13 @@ class SolverEffort:
     evaluations: int
     rounds: int
     per_row: float = 5e-7
+    looks_ahead: bool = False
 
 
 # A rough fit serves to choose terms, each of which must gain more than it leaves. No score shows what a fine
 # one leaves.
 ROUGH = SolverEffort(tolerance=0.5, passes=12, evaluations=20_000, rounds=5, per_row=1e-5)
-FINE = SolverEffort(tolerance=1e-4, passes=100, evaluations=100_000, rounds=12)
+FINE = SolverEffort(tolerance=1e-4, passes=100, evaluations=100_000, rounds=12, looks_ahead=True)
 
 
 @dataclass(frozen=True, eq=False)

@@ -41,12 +41,12 @@ _SPENT_FREEDOM = 2
 
 
 def select(
-    problems: Sequence[LatentIRLS], shortlists: Mapping[int, Sequence[Term]]
+    problems: Sequence[LatentIRLS], shortlists: Mapping[int, Sequence[Term]], look_ahead: bool = False
 ) -> tuple[list[Latent], float]:
     """Choose anew the terms of each latent that has a shortlist, which is given by the latent's index.
 
     Each present term is retuned or dropped, and those of the shortlist that beat their penalty are added.
-    Where the noise is free, terms that pay only together are tried too.
+    With `look_ahead`, terms that pay only together are tried too, where the noise is free.
 
     Returns:
         All the latents, and the nats by which their terms beat the old ones.
@@ -58,7 +58,7 @@ def select(
         selection.backward()
         if selection.forward():
             selection.backward()
-        if problems[i].free_noise:
+        if look_ahead and problems[i].free_noise:
             selection.look_ahead()
         latents[i] = problems[i].project(selection.terms())
         gain += selection.gain

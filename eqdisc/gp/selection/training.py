@@ -112,7 +112,7 @@ def _search(
             shortlists = {
                 i: [*terms, *screen_waves(problems[i], max_order)] for i, terms in shortlists.items()
             }
-        selected, gain = select(problems, shortlists)
+        selected, gain = select(problems, shortlists, effort.looks_ahead)
         converged = gain < _CONVERGED + _CONVERGED_PER_ROW * len(rows)
         is_last = (converged and with_spread) or number == rounds - 1
         trial = _solve_safely(rows, factor, selected, fit, effort if is_last else ROUGH)
