@@ -246,15 +246,15 @@ def for_print(parameter: Parameter, latent: Expression) -> Expression:
 
 
 def _as_product(latent: Expression) -> Expression:
-    """Write a + log(u) as log(A·u), and a lone a as log(A), so that A is the constant that is reported."""
+    """Write exp(a + log u) as A·u and exp(a + b·x) as A·exp(b·x). A longer sum stays a linear predictor."""
     powers, others = split_logarithms(latent)
     offsets = [
         t for t in others if isinstance(t, Constant) and t.name is None and abs(t.value) < _MAX_EXPONENT
     ]
-    if not offsets or (variables(latent) and not powers):
+    if not offsets or (len(others) > 2 and not powers):
         return latent
     others.remove(offsets[0])
-    return add(call("log", multiply(Constant(math.exp(offsets[0].value)), *powers)), *others)
+    return add(call("log", simplify(multiply(Constant(math.exp(offsets[0].value)), *powers))), *others)
 
 
 @dataclass(frozen=True)

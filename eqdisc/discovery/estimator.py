@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from eqdisc.arrays import Array
@@ -57,6 +58,9 @@ class EquationRegressor(TableRegressor):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Find the equation on all the rows. None are held out, since scikit-learn does the validating."""
         frame, y, weights, target = self._training_rows(X, y, sample_weight)
+        # To scikit-learn the rows have no order, but the rounding of sums over them would steer the search.
+        order = np.lexsort([weights, pd.util.hash_pandas_object(frame, index=False), y])
+        frame, y, weights = frame.iloc[order], y[order], weights[order]
         target, weight = (unique_name(name, frame.columns) for name in (target, "sample weight"))
         extra = {target: y} if np.ptp(weights) == 0 else {target: y, weight: weights}
         self.result_ = discover(

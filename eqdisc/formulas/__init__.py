@@ -5,9 +5,10 @@
 - `constants`: reading and replacing a tree's fitted constants.
 - `parsing`: from the user's text to a tree.
 - `evaluation`: values and derivatives.
-- `domain`: checks for poles, undefined values and operators.
+- `dimensions`: the units that the constants must have.
 - `simplification`: rewrites that keep the values.
-- `length`: description length.
+- `domain`: checks for poles, undefined values and operators.
+- `length`: the prior over forms.
 - `serialise`: JSON and SymPy.
 - `export`: Python, C, Fortran and LaTeX.
 """

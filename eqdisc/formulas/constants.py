@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from eqdisc.arrays import Array
-from eqdisc.formulas.expression import Apply, Constant, Expression, Number, map_leaves, occurrences
+from eqdisc.formulas.expression import Apply, Constant, Expression, Number, map_leaves, occurrences, operands
 
 
 def index_constants(expressions: Iterable[Expression]) -> tuple[list[int], list[Constant]]:
@@ -84,3 +84,15 @@ def untie_constants(expression: Expression) -> Expression:
 def constant_indices(expressions: Sequence[Expression]) -> list[Array]:
     """Return for each tree the indices of its distinct constants among `constants(*expressions)`."""
     return [np.array(list(dict.fromkeys(indices)), dtype=int) for indices in occurrence_indices(expressions)]
+
+
+def coefficient_mask(expressions: Sequence[Expression]) -> Array:
+    """Mark the constants in which the formulas are linear: the first bare factor of each term."""
+    indices, distinct = index_constants(expressions)
+    is_coefficient = []
+    for term in (term for expression in expressions for term in operands(expression, "add")):
+        leads = isinstance(operands(term, "mul")[0], Constant)
+        is_coefficient += [leads and position == 0 for position in range(len(occurrences(term)))]
+    linear = np.ones(len(distinct), dtype=bool)
+    linear[[index for index, marked in zip(indices, is_coefficient, strict=True) if not marked]] = False
+    return linear

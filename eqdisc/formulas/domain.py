@@ -6,8 +6,18 @@ import numpy as np
 
 from eqdisc.arrays import Array
 from eqdisc.formulas.evaluation import Columns, evaluate
-from eqdisc.formulas.expression import Apply, Expression, Number, is_call, variables, walk
+from eqdisc.formulas.expression import (
+    Apply,
+    Expression,
+    Number,
+    is_call,
+    occurrences,
+    operands,
+    variables,
+    walk,
+)
 from eqdisc.formulas.operators import OPERATORS
+from eqdisc.formulas.simplification import split_power
 
 # New rows often lie a little outside the old ones. This is a share of each input's range.
 _MARGIN = 0.03
@@ -16,6 +26,8 @@ _GRID_POINTS = 1000
 _DEEPEST_DIP = 0.2
 # Below this share of its greatest value, the spike is too narrow even for the grid.
 _SHARPEST_DIP = 1e-5
+# The rows show a pole if the formula is so many times its usual size in the share of them nearest to it.
+_POLE_HEIGHT, _NEAR_POLE = 2.0, 0.1
 
 
 def stretch(column: Array) -> Array:
@@ -84,20 +96,40 @@ def is_safe(expression: Expression, rows: Columns) -> bool:
     return bool(np.isfinite(evaluate(expression, rows)).all())
 
 
-def is_safe_nearby(expression: Expression, stretched: Columns) -> bool:
+def _shows_pole(divisor: Expression, expression: Expression, rows: Columns) -> bool:
+    """Tell whether the rows call for a divisor that comes to 0 among them or just beyond.
+
+    They do if the formula as a whole soars there. A narrow spike does not, and it could fit any noise.
+    """
+    values = evaluate(divisor, rows)
+    # Several inputs seldom leave their ranges together.
+    if len(variables(divisor)) > 1 and (values.min() > 0 or values.max() < 0):
+        return True
+    if not occurrences(divisor) and divisor in (split_power(f)[0] for f in operands(expression, "mul")):
+        return True
+    heights = evaluate(expression, rows)
+    heights = np.abs(heights - np.median(heights))[np.argsort(np.abs(values))]
+    near = max(int(_NEAR_POLE * len(values)), 5)
+    return len(values) > 2 * near and bool(np.median(heights[:near]) > _POLE_HEIGHT * np.median(heights))
+
+
+def is_safe_nearby(expression: Expression, stretched: Columns, shown_poles: bool = False) -> bool:
     """Tell whether the formula is finite on the data, and has no pole a little beyond it.
 
     The edge of a root's or an arcsine's domain may lie at the edge of the data, as it does in some laws.
 
     Args:
         stretched: The data's columns, each as `stretch` returns it.
+        shown_poles: Allow the poles that the rows show.
     """
     if is_safe(expression, stretched):
         return True
-    if not any(map(_has_finite_edge, walk(expression))):
+    rows = {name: column[: len(column) // 2] for name, column in stretched.items()}
+    if not np.isfinite(evaluate(expression, rows)).all():
         return False
-    if not is_safe(expression, {name: column[: len(column) // 2] for name, column in stretched.items()}):
-        return False
+    suspects = [divisor for divisor in divisors(expression) if not _is_clear_of_zero(divisor, stretched)]
+    if suspects:
+        return shown_poles and all(_shows_pole(divisor, expression, rows) for divisor in suspects)
     singular = (node for node in walk(expression) if _may_fail(node) and not _has_finite_edge(node))
     return all(is_safe(node, stretched) for node in singular)
 

@@ -6,8 +6,7 @@ Named constants stand for ties or for the user's own parameters, so they are nev
 import math
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
+from eqdisc.formulas.dimensions import is_logarithm_of_unit
 from eqdisc.formulas.evaluation import evaluate
 from eqdisc.formulas.expression import (
     Apply,
@@ -105,12 +104,13 @@ def _split_scale(base: Expression, exponent: Expression) -> tuple[Scalar, Expres
     """Split base^exponent into a number and a factor with one fitted constant fewer, if one is spare."""
     if is_call(base, "add") and _has_fitted_coefficients(base) and _is_scalar(exponent):
         pairs = [split_coefficient(term) for term in operands(base, "add")]
-        pivot = next((index for index, (_, shape) in enumerate(pairs) if shape == ONE), 0)
+        # A constant beside a logarithm takes up its unit, so it must stay fitted.
+        pivot = max(range(len(pairs)), key=lambda i: (is_logarithm_of_unit(pairs[i][1]), pairs[i][1] == ONE))
         size = abs(pairs[pivot][0].value)
         if size > 0:
             terms = [Constant(coefficient.value / size) * shape for coefficient, shape in pairs]
             terms[pivot] = math.copysign(1, pairs[pivot][0].value) * pairs[pivot][1]
-            return _fold(power(size, exponent)), power(add(*terms), exponent)
+            return _fold(power(Constant(size), exponent)), power(add(*terms), exponent)
     if isinstance(base, Apply) and base.operator == "exp" and exponent == ONE:
         offsets, terms = _split_scalars(operands(base.arguments[0], "add"))
         if offsets:
@@ -194,9 +194,12 @@ def _simplify_call(function: str, argument: Expression) -> Expression:
     if function == "log":
         if isinstance(argument, Apply) and argument.operator == "exp":
             return argument.arguments[0]
-        coefficient, shape = split_coefficient(argument)
-        if isinstance(coefficient, Constant) and coefficient.value > 0:
-            return Constant(float(np.log(coefficient.value))) + call("log", shape)
+        coefficient, shape = (
+            _split_scale(argument, ONE) if is_call(argument, "add") else split_coefficient(argument)
+        )
+        if isinstance(coefficient, Constant) and coefficient.value:
+            sign = math.copysign(1, coefficient.value)
+            return Constant(math.log(abs(coefficient.value))) + call("log", sign * shape)
     return call(function, argument)
 
 

@@ -10,16 +10,20 @@ import numpy as np
 
 from eqdisc.arrays import Array
 from eqdisc.formulas.domain import is_safe_nearby, stretch
-from eqdisc.formulas.evaluation import Columns, evaluate
-from eqdisc.formulas.expression import Expression
-from eqdisc.formulas.length import description_length
+from eqdisc.formulas.evaluation import Columns, evaluate, jacobian
+from eqdisc.formulas.expression import Expression, add, operands, variables
+from eqdisc.formulas.length import naming_length
 from eqdisc.formulas.operators import OPERATORS
 from eqdisc.formulas.simplification import simplify
-from eqdisc.symbolic.fitting.least_squares import Quadratic, least_squares, refit
-from eqdisc.symbolic.fitting.snapping import LOSS_TOLERANCE, snap
+from eqdisc.symbolic.fitting.least_squares import Quadratic, refit
+from eqdisc.symbolic.fitting.occam import is_determined
+from eqdisc.symbolic.fitting.snapping import LOSS_TOLERANCE, snap, with_coefficients
 
 # Relative errors below this are taken for rounding, so that no formula grows in order to explain them.
-_EXACT_ERROR = 1e-7
+EXACT_ERROR = 1e-8
+# Noise in proportion to values of both signs cannot vanish with them. It levels off at this quantile of size.
+_KNEE_QUANTILE = 0.03
+_GRID_POINTS = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +42,8 @@ class SearchTarget:
         operators: What formulas may use beside sums and products.
         seconds: The time budget of an engine whose search has no end of its own.
         noisy: The values are raw observations, and `sd` gives their noise only up to a common factor.
+        relative: The noise may instead be `sd` times the size of the value. Each formula is judged under
+            whichever of the two suits it.
         guesses: Formulas to start from.
         from_scratch: False if the guesses come from a search of the same function, and need only polish.
         effort: How much work the search may do, as a multiple of the normal.
@@ -53,6 +59,7 @@ class SearchTarget:
     seconds: float = 10.0
     seed: int = 0
     noisy: bool = False
+    relative: bool = False
     guesses: tuple[Expression, ...] = ()
     from_scratch: bool = True
     effort: float = 1.0
@@ -80,8 +87,23 @@ class SearchTarget:
         return {name: stretch(column) for name, column in self.columns.items()}
 
     def is_safe(self, expression: Expression) -> bool:
-        """Tell whether a formula is free of poles over the points and a little beyond."""
-        return is_safe_nearby(expression, self._stretched)
+        """Tell whether a formula has no pole near the points, but for those that raw values show.
+
+        A curve must also have a value between its points.
+        """
+        if len(self.inputs) == 1 and not self.noisy:
+            grid = {self.inputs[0]: np.linspace(self.points.min(), self.points.max(), _GRID_POINTS)}
+            if not np.isfinite(evaluate(expression, grid)).all():
+                return False
+        return is_safe_nearby(expression, self._stretched, shown_poles=self.noisy)
+
+    def head(self, count: int) -> "SearchTarget":
+        """Return the first `count` of raw values, which must be in random order."""
+        if count >= len(self.values):
+            return self
+        points, values, sd = self.points[:count], self.values[:count], self.sd[:count]
+        sample_size = self.sample_size * count / len(self.values)
+        return replace(self, points=points, values=values, sd=sd, sample_size=sample_size)
 
     def exponential(self) -> "SearchTarget":
         """Return the target exp(values), whose sd by the delta method is exp(values) · sd."""
@@ -94,16 +116,56 @@ class SearchTarget:
             return scaled
         return scaled - (scaled @ self.free_directions) @ self.free_directions.T
 
-    def misfit(self, expression: Expression) -> float:
-        """Return the mean squared error in units of `sd`. Up to 1 is within the uncertainty."""
-        with np.errstate(all="ignore"):
-            misfit = float(np.mean(self.whiten(evaluate(expression, self.columns) - self.values) ** 2))
-        return misfit if math.isfinite(misfit) else math.inf
+    @cached_property
+    def knee(self) -> float:
+        """s in asinh(value / s), on which scale `relative` noise is even. For one sign it is a logarithm."""
+        sizes = np.abs(self.values[self.values != 0])
+        if not len(sizes):
+            return 1.0
+        has_one_sign = self.values.min() > 0 or self.values.max() < 0
+        knee = 1e-3 * sizes.min() if has_one_sign else np.quantile(sizes, _KNEE_QUANTILE)
+        # Its square must not underflow beside that of the largest value.
+        return float(max(knee, 1e-100 * sizes.max()))
+
+    @cached_property
+    def typical_size(self) -> float:
+        """The geometric mean of dy / d asinh(y/s), which makes the two kinds of noise comparable."""
+        return float(np.exp(np.mean(np.log(np.hypot(self.values, self.knee)))))
 
     @cached_property
     def exact_misfit(self) -> float:
         """The misfit below which a formula counts as exact."""
-        return float(np.mean((_EXACT_ERROR * self.values / self.sd) ** 2)) + 1e-300
+        sizes = self.typical_size if self.relative else self.values
+        return float(np.mean((EXACT_ERROR * sizes / self.sd) ** 2)) + 1e-300
+
+    def _residual(self, predicted: Array) -> tuple[float, Array, Array]:
+        """Return the misfit, the whitened residual, and the sd that whitens a change in `predicted`."""
+        residual = self.whiten(predicted - self.values)
+        misfit = float(np.mean(residual**2))
+        if not self.relative:
+            return misfit, residual, self.sd
+        # Rounding in the large values is as much error as absolute noise can ever be rid of.
+        misfit += float(np.mean((EXACT_ERROR * self.values / self.sd) ** 2))
+        gaps = np.arcsinh(predicted / self.knee) - np.arcsinh(self.values / self.knee)
+        relative = self.typical_size * gaps / self.sd
+        if (relative_misfit := float(np.mean(relative**2))) < misfit:
+            return relative_misfit, relative, self.sd * np.hypot(predicted, self.knee) / self.typical_size
+        return misfit, residual, self.sd
+
+    def is_relative(self, expression: Expression) -> bool:
+        """Tell whether relative noise suits this formula."""
+        return self.about(expression).sd is not self.sd
+
+    def about(self, expression: Expression) -> "SearchTarget":
+        """Return the target with the one kind of noise that suits this formula."""
+        with np.errstate(all="ignore"):
+            return replace(self, sd=self._residual(evaluate(expression, self.columns))[2], relative=False)
+
+    def misfit(self, expression: Expression) -> float:
+        """Return the mean squared error in units of `sd`. Up to 1 is within the uncertainty."""
+        with np.errstate(all="ignore"):
+            misfit = self._residual(evaluate(expression, self.columns))[0]
+        return misfit if math.isfinite(misfit) else math.inf
 
     def loss(self, misfit: Any) -> Any:
         """Return sample_size/2 · misfit in nats, or sample_size/2 · log(misfit) if the values are `noisy`."""
@@ -111,20 +173,22 @@ class SearchTarget:
 
     def objective(self, expressions: Sequence[Expression]) -> Quadratic:
         """Return the `loss` of one formula, in the form that `refit` takes."""
-        squares = least_squares(self.columns, self.values, self.whiten)(expressions)
-        misfit = 2 * squares.loss / len(self.values)
+        predicted, derivatives = jacobian(expressions[0], self.columns)
+        misfit, residual, sd = self._residual(predicted)
+        design = self.whiten(derivatives * (self.sd / sd))
         weight = self.sample_size / len(self.values) / (misfit + self.exact_misfit if self.noisy else 1.0)
-        return Quadratic(self.loss(misfit), weight * squares.gradient, weight * squares.curvature)
+        return Quadratic(self.loss(misfit), weight * (design @ residual), weight * (design @ design.T))
 
     def candidate(self, expression: Expression, engine: str) -> "Candidate":
         """Score a formula against this target."""
-        misfit = self.misfit(expression)
-        return Candidate(expression, misfit, self.loss(misfit) + description_length(expression), engine)
+        fit = refit([expression], self.objective, steps=0, tolerance=math.inf)
+        cost = fit.cost + naming_length(len(self.inputs), expression)
+        return Candidate(expression, self.misfit(expression), cost, engine)
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """A formula for a target. `cost` is its description length plus that of its errors, in nats."""
+    """A formula for a target. `cost` is its negative log posterior, in nats."""
 
     expression: Expression
     misfit: float
@@ -183,7 +247,20 @@ class Engine:
         raise NotImplementedError
 
     def polish(self, target: SearchTarget, formulas: Iterable[Expression]) -> list[Candidate]:
-        """Simplify, refit and snap formulas, and leave out those with a pole near the points."""
-        fits = [refit([simplify(formula)], target.objective, 20, LOSS_TOLERANCE) for formula in formulas]
-        snapped = [snap(fit, target.objective, failures=2).expressions[0] for fit in fits]
-        return rank_candidates(target.candidate(tree, self.name) for tree in filter(target.is_safe, snapped))
+        """Give formulas a coefficient in each term, and return them as `shortest` does."""
+        return self.shortest(target, [simplify(with_coefficients(formula)) for formula in formulas])
+
+    def shortest(self, target: SearchTarget, formulas: Iterable[Expression]) -> list[Candidate]:
+        """Refit and snap formulas. Leave out those with a pole near the points, or undetermined constants."""
+        if target.has_free_part:
+            formulas = (add(*filter(variables, operands(formula, "add"))) for formula in formulas)
+        fits = [refit([formula], target.objective, 20, LOSS_TOLERANCE) for formula in formulas]
+        snapped = [snap(fit, target.objective, target.is_safe, failures=2) for fit in fits]
+        trees = [
+            fit.expressions[0]
+            for fit in snapped
+            if not target.noisy or is_determined(fit.expressions, fit.curvature)
+        ]
+        return rank_candidates(
+            target.candidate(tree, self.name) for tree in dict.fromkeys(trees) if target.is_safe(tree)
+        )

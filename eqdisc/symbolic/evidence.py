@@ -1,6 +1,5 @@
 """Weighing formulas: what a term costs, whether a formula is good enough, and which candidates go on."""
 
-import math
 from functools import lru_cache
 from itertools import combinations
 
@@ -9,11 +8,19 @@ from scipy.special import chdtrc
 
 from eqdisc.arrays import Array
 from eqdisc.formulas.evaluation import jacobian
-from eqdisc.formulas.expression import Constant, Expression, variables
-from eqdisc.formulas.length import NATS_PER_SYMBOL, approximate_length, description_length
+from eqdisc.formulas.expression import Constant, Expression
+from eqdisc.formulas.length import (
+    NATS_PER_TERM,
+    approximate_length,
+    description_length,
+    naming_length,
+    sum_length,
+)
 from eqdisc.symbolic.engine import Candidate, SearchTarget, orthonormal_basis
 from eqdisc.symbolic.front import pareto_front
 
+# What a term costs in a longer sum, beyond what it costs as a formula alone.
+_FURTHER_TERM = NATS_PER_TERM - sum_length("formula", 1, has_constant=False)
 _HARMONICS = 5
 # The chance that pure noise passes for a pattern.
 _FALSE_ALARM_RATE = 0.02
@@ -29,15 +36,10 @@ _SHORTLIST_SIZE = 8
 _FRONT_RATIO = 0.7
 
 
-def naming_cost(inputs: int, *trees: Expression) -> float:
-    """Return the nats that say which of so many inputs each formula uses: log(inputs) for each."""
-    return math.log(max(inputs, 1)) * sum(len(variables(tree)) for tree in trees)
-
-
 @lru_cache(maxsize=4096)
 def term_length(tree: Expression, inputs: int) -> float:
     """Return what a term adds to the description length, with its sign and coefficient."""
-    return approximate_length(Constant(1.0) * tree) + NATS_PER_SYMBOL + naming_cost(inputs, tree)
+    return approximate_length(Constant(1.0) * tree) + _FURTHER_TERM + naming_length(inputs, tree)
 
 
 def cosine_basis(column: Array, count: int) -> Array:
@@ -51,11 +53,12 @@ def has_residual_pattern(expression: Expression, target: SearchTarget) -> bool:
 
     Each is a χ² score test that allows for the fitted constants, with a Bonferroni correction.
     """
+    target = target.about(expression)
     predicted, derivatives = jacobian(expression, target.columns)
     residual = target.whiten(target.values - predicted)
     tangents = orthonormal_basis(target.whiten(derivatives))
     variance = np.mean(residual**2)
-    if variance < target.exact_misfit:
+    if variance < 100 * target.exact_misfit:
         return False
     bases = [cosine_basis(column, _HARMONICS) for column in target.columns.values()]
     bases += [np.array([a[1] * b[1], a[1] * b[2], a[2] * b[1]]) for a, b in combinations(bases, 2)]

@@ -22,6 +22,8 @@ T = TypeVar("T")
 # The arguments of one call of `refine`, as plain data that can be saved.
 Step = dict[str, Any]
 MAX_SECONDS = 3600
+# In nats. A form this far behind the best could still catch up, by a closer fit or simple constants.
+RIVAL_NATS = 10.0
 
 
 def pareto_front(ranked: Iterable[T], loss: Callable[[T], float], ratio: float = 1.0) -> list[T]:

@@ -72,5 +72,9 @@ def _run_engine(engine: Engine, target: SearchTarget, to_beat: list[Candidate]) 
     if not target.from_scratch:
         return engine.polish(target, target.guesses)
     share = budget_share(target, rank_candidates(to_beat)[0]) if to_beat else 1.0
-    proposals = engine.search(replace(target, seconds=share * target.seconds))
+    # Such an engine knows one kind of noise.
+    known = [*(candidate.expression for candidate in rank_candidates(to_beat)), *target.guesses]
+    proposals = engine.search(
+        replace(target.about(known[0]) if known else target, seconds=share * target.seconds)
+    )
     return engine.polish(target, [*(proposal.expression for proposal in proposals), *target.guesses])

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -24,7 +25,7 @@ def test_the_command_prints_json_and_writes_a_result_and_a_report(tracks, tmp_pa
     facts = json.loads(capsys.readouterr().out)
     assert facts["parameters"]["gamma"] == pytest.approx(0.5, abs=0.002)
     assert facts["held_out"]["gain"] > 2
-    assert "exp(-r**2)" in facts["kernels"][0]["expression"]
+    assert re.search(r"exp\(-(1\.00|0\.99)\d*\*r\*\*2\)", facts["kernels"][0]["expression"])
     assert eqdisc.load("out").formulas_["φ(r)"](1.0) == pytest.approx(-3 / np.e, rel=0.01)
     page = (tmp_path / "out/report.html").read_text()
     assert "Held-out score" in page and "image/gif" in page

@@ -111,6 +111,7 @@ def test_every_candidate_formula_obeys_a_value_that_the_truth_just_misses():
 
 def test_a_constant_that_a_value_decides_keeps_its_row_and_its_short_form():
     formula = fitted([Value({"r": 1}, -1.15)], tracks(frames=10, noise=0.05)).distil("builtin")
+    formula = formula.refine(fix={"c2": -1})
     assert formula.constant_names == ["c1"]
     assert formula.constants["value"][0] == pytest.approx(-1.15 * np.e)
     assert formula.constants["standard_error"][0] == 0

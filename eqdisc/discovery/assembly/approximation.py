@@ -17,7 +17,7 @@ from eqdisc.discovery.equation import Settings
 from eqdisc.discovery.fitting.fitted import FittedEquation, GuardedFitter, constant_equation
 from eqdisc.discovery.fitting.problem import FitProblem
 from eqdisc.discovery.fitting.rows import Rows
-from eqdisc.formulas.constants import constants, with_constants
+from eqdisc.formulas.constants import coefficient_mask, constants, with_constants
 from eqdisc.formulas.domain import allows
 from eqdisc.formulas.evaluation import evaluate, jacobian
 from eqdisc.formulas.expression import (
@@ -35,7 +35,7 @@ from eqdisc.formulas.expression import (
 from eqdisc.formulas.simplification import form_key
 from eqdisc.likelihoods import Likelihood
 from eqdisc.symbolic.evidence import term_length
-from eqdisc.symbolic.fitting.least_squares import coefficient_mask, newton_step
+from eqdisc.symbolic.fitting.least_squares import newton_step
 from eqdisc.symbolic.fitting.snapping import unsnap
 from eqdisc.symbolic.library import products_of, split_terms, terms_of
 from eqdisc.symbolic.stepwise import Move, Schedule, Selection, Stepwise

@@ -12,9 +12,10 @@ import numpy as np
 
 from eqdisc.discovery.assembly.additive import Suggestions, suggest, term_selection, with_present_terms
 from eqdisc.discovery.assembly.distillation import Distiller, in_groups, interactions
+from eqdisc.discovery.assembly.joint import JointSearch
 from eqdisc.discovery.assembly.noise import with_fresh_spreads
 from eqdisc.discovery.fitting.fitted import FREE, FittedEquation, cheapest
-from eqdisc.discovery.fitting.problem import IRLSProblem
+from eqdisc.discovery.fitting.problem import Dispersion, IRLSProblem
 from eqdisc.discovery.search.components import Distilled, numeric_inputs
 from eqdisc.discovery.search.targets import MAX_JOINT_INPUTS
 from eqdisc.errors import InputError
@@ -102,10 +103,22 @@ class DimensionlessDistiller(Distiller):
         used |= set(variables(transform.scale, *(groups[name] for name in used if name in groups)))
         return tuple(name for name in numeric if name in used and name not in groups)
 
-    def _joint_search(self) -> Searcher:
-        if self.transform.binds(self.model.likelihood_, self.model.likelihood_.centre):
-            return DimensionlessSearch(self.search, self.transform)
-        return self.search
+    @property
+    def _binds_centre(self) -> bool:
+        return self.transform.binds(self.model.likelihood_, self.model.likelihood_.centre)
+
+    def _joint_search(self, additive: FittedEquation, inputs: tuple[str, ...]) -> JointSearch:
+        if not self._binds_centre:
+            return super()._joint_search(additive, inputs)
+        # The constants of a named model have units.
+        search = DimensionlessSearch(self.search, self.transform)
+        return JointSearch(additive, inputs, search, replace(self.settings, catalogue=()))
+
+    def _snap(self, fitted: FittedEquation, dispersion: Dispersion) -> FittedEquation:
+        """In consistent units every constant is a pure number."""
+        return fitted.snap(
+            dispersion, "all" if self._binds_centre and not self.transform.any_degree else "pure"
+        )
 
 
 @dataclass

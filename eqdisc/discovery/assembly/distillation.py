@@ -3,20 +3,24 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from eqdisc import progress
 from eqdisc.discovery.assembly.additive import AdditiveAssembler, suggest
-from eqdisc.discovery.assembly.joint import can_search_jointly, is_plain_sum, joint_equations, joint_inputs
+from eqdisc.discovery.assembly.equivalence import has_same_form
+from eqdisc.discovery.assembly.joint import JointSearch, can_search_jointly, is_plain_sum, joint_inputs
 from eqdisc.discovery.assembly.noise import best_noise, is_replaceable, with_plainest_family
 from eqdisc.discovery.assembly.reparameterisation import reparameterisations
-from eqdisc.discovery.equation import Settings
+from eqdisc.discovery.equation import Settings, has_levels
 from eqdisc.discovery.fitting.fitted import FittedEquation, cheapest, constant_equation
 from eqdisc.discovery.fitting.problem import Dispersion, FitProblem, IRLSProblem
 from eqdisc.discovery.search.components import Distilled, numeric_inputs, search_components, strong_triples
 from eqdisc.discovery.search.targets import MAX_JOINT_INPUTS
+from eqdisc.formulas.constants import constants
 from eqdisc.formulas.expression import variables
-from eqdisc.formulas.simplification import form_key
 from eqdisc.symbolic.engine import Searcher
 from eqdisc.symbolic.front import Front, pareto_front
 from eqdisc.symbolic.library import terms_of
@@ -25,6 +29,7 @@ if TYPE_CHECKING:
     from eqdisc.gp import AdditiveGP
 
 _FINALISTS = 4
+_COUNTED_ROWS = 1000
 # In nats. Snapping can shorten an equation by about this much, and so change the order of near rivals.
 _SNAP_GAIN = 12.0
 # In nats. A rival that the best beats by less than this is listed even if it is no shorter.
@@ -124,7 +129,7 @@ class Distiller:
         if not (inputs := self._joint_inputs(additive)):
             return []
         with progress.step("Searching for one formula of all the inputs"):
-            equations = joint_equations(additive, self.irls, inputs, self._joint_search(), any_family)
+            equations = self._joint_search(additive, inputs).equations(self.irls)
         fitter = additive.fitter
         # They are held to the standard of an approximation, unless one of them explains all.
         if not equations or not fitter.guarded or cheapest(equations).dispersion.design_effect == 1:
@@ -142,8 +147,11 @@ class Distiller:
         must_be_additive = self.settings.max_order == 1 and len(inputs) > 1
         return () if not inputs or must_be_additive or is_plain_sum(additive, inputs) else inputs
 
-    def _joint_search(self) -> Searcher:
-        return self.search
+    def _joint_search(self, additive: FittedEquation, inputs: tuple[str, ...]) -> JointSearch:
+        return JointSearch(additive, inputs, self.search, self.settings)
+
+    def _snap(self, fitted: FittedEquation, dispersion: Dispersion) -> FittedEquation:
+        return fitted.snap(dispersion)
 
     def _other_noise(self, additive: FittedEquation) -> list[FittedEquation]:
         if not self._can_rewrite(additive) or not is_replaceable(additive.likelihood):
@@ -151,10 +159,22 @@ class Distiller:
         best = best_noise(additive, additive.centre, self.settings.any_family)
         return [best] if best else []
 
+    @cached_property
+    def _distinct_rows(self) -> int:
+        rows = self.problem.rows.sample(_COUNTED_ROWS)
+        return len(np.unique(np.column_stack([rows.matrix, rows.y]), axis=0))
+
+    def _cannot_interpolate(self, fitted: FittedEquation) -> bool:
+        """A density has no bound at a centre that passes through the rows, so a constant needs two."""
+        if not is_replaceable(fitted.likelihood) or has_levels(fitted.centre) or self.problem.constrained:
+            return True
+        return 2 * len(constants(fitted.centre)) <= self._distinct_rows
+
     def _choose(self, components: list[Distilled], equations: list[FittedEquation]) -> Distillation:
         """Rank the equations within the limit, at the penalty that the closest implies, and snap the best."""
         if self.settings.any_family:
             equations = list(map(with_plainest_family, equations))
+        equations = [equations[0], *filter(self._cannot_interpolate, equations[1:])]
         dispersion, limit = cheapest(equations).dispersion, self.settings.max_constants
 
         def cost(fitted: FittedEquation) -> float:
@@ -165,9 +185,9 @@ class Distiller:
         )
         reach = cost(ranked[0]) + _SNAP_GAIN
         for index, fitted in enumerate(ranked[:_FINALISTS]):
-            # An approximation was refitted at every step, and has no round numbers to find.
-            if not fitted.fitter.guarded and cost(fitted) < reach:
-                snapped = fitted.snap(dispersion)
+            # An approximation has no round numbers to find, and a named model has its own constants.
+            if not fitted.fitter.guarded and not fitted.model and cost(fitted) < reach:
+                snapped = self._snap(fitted, dispersion)
                 ranked[index] = snapped if snapped.constant_count <= limit else fitted
         front = front_of(ranked, dispersion.penalty)
         return Distillation(components, front, dispersion, sorted(equations, key=cost)[:_FINALISTS])
@@ -188,11 +208,13 @@ def in_groups(model: "AdditiveGP", problem: FitProblem, irls: IRLSProblem) -> IR
 
 def front_of(equations: Iterable[FittedEquation], penalty: float) -> Front[FittedEquation]:
     """Return, simplest first, the Pareto front and the near rivals of the cheapest, which is chosen."""
-    distinct: dict[tuple[str, ...], FittedEquation] = {}
-    for fitted in sorted(equations, key=lambda fitted: fitted.cost(penalty)):
-        distinct.setdefault((fitted.likelihood.name, *map(form_key, fitted.trees)), fitted)
-    chosen = next(iter(distinct.values()))
-    ranked = sorted(distinct.values(), key=lambda fitted: (fitted.complexity, fitted.fit.loss))
-    optimal, reach = pareto_front(ranked, lambda fitted: fitted.fit.loss), chosen.cost(penalty) + _CLOSE
-    shown = [fitted for fitted in ranked if fitted in optimal or fitted.cost(penalty) < reach]
+    costs = {fitted: fitted.cost(penalty) for fitted in equations}
+    distinct: list[FittedEquation] = []
+    for fitted in sorted(costs, key=costs.__getitem__):
+        if not any(has_same_form(fitted, other) for other in distinct):
+            distinct.append(fitted)
+    chosen = distinct[0]
+    ranked = sorted(distinct, key=lambda fitted: (fitted.complexity, fitted.fit.loss))
+    optimal, reach = pareto_front(ranked, lambda fitted: fitted.fit.loss), costs[chosen] + _CLOSE
+    shown = [fitted for fitted in ranked if fitted in optimal or costs[fitted] < reach]
     return Front(shown, shown.index(chosen))

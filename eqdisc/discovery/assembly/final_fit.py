@@ -120,17 +120,22 @@ def final_front(
         else:
             final = _respell(fitted)
         held_out = test.mean_nll(fitted.predictor)
-        entries.append(FrontEntry.of(final, dispersion.design_effect, held_out, weight))
+        entries.append(
+            replace(FrontEntry.of(final, dispersion.design_effect, held_out, weight), model=fitted.model)
+        )
     return Front(entries, front.chosen)
 
 
 def _snap_again(chosen: FittedEquation, full: FitProblem, dispersion: Dispersion) -> FittedEquation:
-    """Choose the round constants again if they were chosen on a sample, since all the rows may refute one."""
-    unsnapped = tuple(unsnap(tree, keep_ones=True) for tree in chosen.trees)
-    # Priors fix numbers too, and an approximation has no round ones.
-    if full.rows is full.table or full.constrained or chosen.fitter.guarded or unsnapped == chosen.trees:
+    """Return the chosen equation with its plainest constants, some of which could not count in the choice.
+
+    Any that were snapped on a sample are freed first, since all the rows may refute them.
+    """
+    # Priors fix numbers too, an approximation has no round ones, and a named model has its own constants.
+    if full.constrained or chosen.fitter.guarded or chosen.model:
         return chosen
-    snapped = chosen.refit(unsnapped, full, math.inf).snap(dispersion)
+    unsnapped = tuple(unsnap(tree, keep_ones=True) for tree in chosen.trees)
+    snapped = chosen.refit(unsnapped, full, math.inf).snap(dispersion, "plain")
     return snapped if snapped.is_valid else chosen
 
 

@@ -20,6 +20,8 @@ _CONTINUOUS = ("gaussian", "lognormal", "gamma", "heteroscedastic-gaussian", "st
 _SCALED = ("heteroscedastic-gaussian", "student-t")
 _ADDITIVE = ("gaussian", "log-link-gaussian", *_SCALED)
 _ROWS = 4000
+# Where a fit starts the floor of a relative scale, among the sizes of the centre.
+_FLOOR_QUANTILE = 0.03
 # In nats, for each step down the list. It is within the tolerance of the fits, and breaks ties.
 _LESS_PLAIN = 0.3
 
@@ -38,8 +40,13 @@ def with_plainest_family(fitted: FittedEquation) -> FittedEquation:
 
 def with_centre(fitted: FittedEquation, centre: Expression) -> FittedEquation:
     """Return a like equation about another centre, which is given in the target's units."""
-    trees = _about_centre(fitted.likelihood, fitted.trees, centre, fitted.problem)
-    return rough_fit(fitted.likelihood, trees, fitted.problem)
+    likelihood, problem = fitted.likelihood, fitted.problem
+    trees = _about_centre(likelihood, fitted.trees, centre, problem)
+    # The spread about a much closer centre would be a hopeless start.
+    is_constant = not variables(*trees[likelihood.centre + 1 :])
+    return rough_fit(
+        likelihood, with_fresh_spreads(likelihood, trees, problem) if is_constant else trees, problem
+    )
 
 
 def best_noise(fitted: FittedEquation, centre: Expression, any_family: bool) -> FittedEquation | None:
@@ -78,11 +85,17 @@ def with_fresh_spreads(likelihood: Likelihood, trees: Sequence[Expression], prob
 
 
 def _with_tied_scale(likelihood: Likelihood, trees: Trees, problem: FitProblem) -> Iterator[Trees]:
-    """Yield the formulas with a scale that is proportional to the centre, if it can be."""
-    y, centre = _observed_and_centre(likelihood, trees, problem)
-    if likelihood.name in _SCALED and centre.min() > 0:
-        log_ratio, *others = _constant_spreads(likelihood, y / centre)
-        yield (trees[0], log_ratio + call("log", tie(likelihood.parameters[0].name)), *others)
+    """Yield the formulas with a scale in proportion to the centre's size, above a floor if that reaches 0."""
+    if likelihood.name not in _SCALED:
+        return
+    (y, centre), mean = _observed_and_centre(likelihood, trees, problem), tie(likelihood.parameters[0].name)
+    if centre.min() > 0 or centre.max() < 0:
+        sizes, log_size = np.abs(centre), call("log", float(np.sign(centre[0])) * mean)
+    else:
+        floor = float(np.quantile(centre**2, _FLOOR_QUANTILE))
+        sizes, log_size = np.sqrt(floor + centre**2), call("log", (Constant(floor) + mean**2) ** 0.5)
+    log_ratio, *others = _constant_spreads(likelihood, (y - centre) / sizes)
+    yield (trees[0], log_ratio + log_size, *others)
 
 
 def _observed_and_centre(

@@ -24,7 +24,13 @@ from eqdisc.discovery.equation import Settings
 from eqdisc.discovery.fitting.fitted import FREE, FittedEquation, Fitter
 from eqdisc.discovery.fitting.problem import FitProblem
 from eqdisc.errors import InputError
-from eqdisc.formulas.constants import constants, freeze_constants, index_constants, name_constants
+from eqdisc.formulas.constants import (
+    constants,
+    freeze_constants,
+    index_constants,
+    name_constants,
+    untie_constants,
+)
 from eqdisc.formulas.evaluation import evaluate
 from eqdisc.formulas.expression import (
     Constant,
@@ -83,7 +89,11 @@ def distil(
     with progress.step("Holding the equations to the priors"):
         feasible = _FeasibleEquations(problem, guided, targets, settings.max_constants)
         for fitted in [*guided.front, *guided.unsnapped]:
-            feasible.offer(fitted.trees, fitted.fitter)
+            if fitted.model:
+                feasible.offer_named_model(fitted)
+            feasible.offer(
+                tuple(map(untie_constants, fitted.trees)) if fitted.model else fitted.trees, fitted.fitter
+            )
         for target in targets:
             feasible.offer_posterior_formulas(target, search, remainder)
         feasible.offer_polynomials(problem.loss_at(constraints.likelihood, latents))
@@ -138,6 +148,14 @@ class _FeasibleEquations:
                 for option in self._with_required(latents):
                     self._equations += self._fit(option, fitter)
 
+    def offer_named_model(self, named: FittedEquation) -> None:
+        """Try a named model, which keeps its name unless the constraints decide one of its constants."""
+        for fitted in self._fit(named.trees, FREE):
+            if fitted.constant_count == named.constant_count:
+                self._equations.append(
+                    replace(fitted, model=named.model, handicap=fitted.handicap + named.handicap)
+                )
+
     def offer_posterior_formulas(self, target: SearchTarget, search: Searcher, remainder: FitProblem) -> None:
         """Try formulas for the GP's centre, also after a fit to the rows, and sums of symmetric terms."""
         has_known_part = self._constraints.constraint_set.latents[self._centre].has_known_part
@@ -156,7 +174,9 @@ class _FeasibleEquations:
         for polynomial in polynomials(self._constraints, tree, self._max_constants):
             if any(fitted.fit.loss < enough for fitted in self._equations):
                 return
-            self.offer(self._with_centre(polynomial), spare=4 * self._max_constants)
+            # It starts at 0, about which the spread of a close fit would be a hopeless start.
+            trees = with_fresh_spreads(self._likelihood, self._with_centre(polynomial), self._problem)
+            self.offer(trees, spare=4 * self._max_constants)
 
     def front(self) -> Front[FittedEquation]:
         """Return the front of those within the limit, after the best have lost their idle terms."""

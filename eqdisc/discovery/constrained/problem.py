@@ -13,6 +13,7 @@ from eqdisc.discovery.constrained.symmetric_terms import SymmetricTerms
 from eqdisc.discovery.equation import Equation, untie
 from eqdisc.discovery.fitting.fitted import FREE, FittedEquation, Fitter
 from eqdisc.discovery.fitting.problem import FitProblem
+from eqdisc.formulas.constants import coefficient_mask
 from eqdisc.formulas.evaluation import evaluate
 from eqdisc.formulas.expression import Expression, Trees
 from eqdisc.gp import AdditiveGP
@@ -25,7 +26,7 @@ from eqdisc.priors.constraints import Constraint, Relation
 from eqdisc.priors.setting import Output, Setting
 from eqdisc.priors.verdicts import Verdict
 from eqdisc.symbolic.fitting.constrained import refit_under
-from eqdisc.symbolic.fitting.least_squares import Objective, coefficient_mask
+from eqdisc.symbolic.fitting.least_squares import Objective
 from eqdisc.symbolic.fitting.penalties import FormulaConstraints
 from eqdisc.symbolic.fitting.snapping import LOSS_TOLERANCE
 

@@ -9,13 +9,24 @@ import numpy as np
 
 from eqdisc.discovery.equation import Equation, as_powers, centre_of
 from eqdisc.discovery.fitting.problem import Dispersion, FitProblem, dispersion
-from eqdisc.formulas.constants import constant_indices, constants
-from eqdisc.formulas.expression import Constant, Expression, complexity, operands, walk
-from eqdisc.formulas.simplification import Scalar, simplify, split_coefficient
+from eqdisc.formulas.constants import coefficient_mask, constant_indices, constants
+from eqdisc.formulas.evaluation import evaluate
+from eqdisc.formulas.expression import (
+    Constant,
+    Expression,
+    call,
+    complexity,
+    operands,
+    variables,
+    walk,
+    with_tree,
+)
+from eqdisc.formulas.length import NATS_PER_CONSTANT, form_length, naming_length
+from eqdisc.formulas.simplification import ONE, Scalar, simplify, split_coefficient
 from eqdisc.likelihoods import Likelihood
-from eqdisc.symbolic.evidence import naming_cost
-from eqdisc.symbolic.fitting.least_squares import Fit, Quadratic, coefficient_mask, refit
-from eqdisc.symbolic.fitting.snapping import LOSS_TOLERANCE, FormulaCheck, snap, unsnap
+from eqdisc.symbolic.catalogue import ModelLabel
+from eqdisc.symbolic.fitting.least_squares import Fit, Quadratic, refit
+from eqdisc.symbolic.fitting.snapping import LOSS_TOLERANCE, FormulaCheck, Scope, snap, unsnap
 from eqdisc.symbolic.library import terms_of
 
 # Rows and steps that are enough to fit an equation that is only there for comparison.
@@ -101,6 +112,7 @@ class FittedEquation:
     Attributes:
         fitter: How it is fitted again.
         handicap: Nats that count against it beside its description length.
+        model: The named model that its centre is, if any.
     """
 
     likelihood: Likelihood
@@ -108,6 +120,7 @@ class FittedEquation:
     problem: FitProblem
     fitter: Fitter = FREE
     handicap: float = 0.0
+    model: ModelLabel = field(default_factory=ModelLabel)
 
     @property
     def trees(self) -> tuple[Expression, ...]:
@@ -143,8 +156,25 @@ class FittedEquation:
         numbers = (node.value for tree in self.trees for node in walk(tree) if isinstance(node, Scalar))
         return (
             all(map(math.isfinite, [self.fit.loss, *numbers]))
-            and all(map(self.problem.table.is_safe, self.equation.latents))
+            and self._is_safe()
             and self.problem.admits(self.equation)
+        )
+
+    def _is_safe(self) -> bool:
+        """The centre may have the poles that the rows show, and so may a spread that is tied to it."""
+        table, latents = self.problem.table, self.equation.latents
+        if all(map(table.is_safe, latents)):
+            return True
+        others = [
+            tree
+            for tree in with_tree(self.trees, self.likelihood.centre, ONE)
+            if set(variables(tree)) <= set(table.names)
+        ]
+        return (
+            not table.is_safe(self.centre)
+            and table.is_safe(self.centre, shown_poles=True)
+            and all(map(table.is_safe, others))
+            and all(np.isfinite(evaluate(tree, table.columns)).all() for tree in latents)
         )
 
     @cached_property
@@ -156,20 +186,34 @@ class FittedEquation:
         """Return the fit with `discount` rows counted as one."""
         return replace(self.fit, loss=self.fit.loss / discount, curvature=self.fit.curvature / discount)
 
-    def cost(self, penalty: float = 1.0) -> float:
-        """Return loss / penalty + the equation's description length + k(k + 1) / (n − k − 1).
+    @property
+    def _logarithmic(self) -> list[bool]:
+        return [parameter.logarithmic for parameter in self.likelihood.parameters]
 
-        The last is AICc's correction for k constants and n rows: among the many forms that a search tries,
-        some fit a few rows by luck.
-        """
-        rows, k = self.problem.rows, self.fit.degrees_of_freedom
-        correction = k * (k + 1) / max(len(rows) - k - 1, 0.5)
+    def _form_length(self, tree: Expression) -> float:
+        return form_length(tree) + naming_length(len(self.problem.rows.names), tree)
+
+    @cached_property
+    def centre_length(self) -> float:
+        """−log p of the centre's form. It counts in the target's units, so that no family shortens it."""
+        tree = self.trees[self.likelihood.centre]
+        is_logarithm = self._logarithmic[self.likelihood.centre] and variables(tree)
+        return self._form_length(simplify(Constant(1.0) * call("exp", tree)) if is_logarithm else tree)
+
+    @cached_property
+    def length(self) -> float:
+        """−log of its prior, apart from the digits of its constants."""
+        others = (tree for index, tree in enumerate(self.trees) if index != self.likelihood.centre)
         return (
-            self.discounted(penalty).cost
-            + naming_cost(len(rows.names), *self.trees)
-            + correction
-            + self.handicap
+            self.centre_length + sum(map(self._form_length, others)) + NATS_PER_CONSTANT * self.constant_count
         )
+
+    def cost(self, penalty: float = 1.0) -> float:
+        """Return its negative log posterior, with `penalty` rows counted as one."""
+        if not math.isfinite(self.fit.loss):
+            return math.inf
+        fit = self.discounted(penalty)
+        return fit.loss + fit.digits(self._logarithmic) + self.length + self.handicap
 
     def scored_on(self, problem: FitProblem) -> "FittedEquation":
         """Return the same constants with their loss on more rows, of which the present ones are a sample."""
@@ -186,7 +230,7 @@ class FittedEquation:
         """Fit another spelling of this equation, or to other rows."""
         return self.fitter.fit(self.likelihood, trees, problem, tolerance)
 
-    def snap(self, dispersion: Dispersion) -> "FittedEquation":
+    def snap(self, dispersion: Dispersion, scope: Scope = "pure") -> "FittedEquation":
         """Return the equation fitted in full, with its constants at simple values where the rows allow."""
         # In an equation that only approximates, a round coefficient would be a coincidence.
         exact, penalty = dispersion.design_effect == 1, dispersion.penalty
@@ -201,7 +245,8 @@ class FittedEquation:
             return all(map(self.fitter.allows, terms_of(tree)))
 
         objective = self.problem.objective(self.likelihood, penalty)
-        fit = snap(start.discounted(penalty), objective, allowed, failures=3, factors=exact)
+        scope = scope if exact else "exponents"
+        fit = snap(start.discounted(penalty), objective, allowed, 3, scope, self._logarithmic)
         snapped = replace(self, fit=Fit(fit.expressions, fit.loss * penalty, fit.curvature * penalty))
         return snapped if snapped.is_valid else start
 

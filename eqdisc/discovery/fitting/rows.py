@@ -82,12 +82,12 @@ class Rows:
     def target_size(self) -> float:
         return float(np.median(np.abs(self.y)) or np.abs(self.y).mean())
 
-    def is_safe(self, tree: Expression) -> bool:
+    def is_safe(self, tree: Expression, shown_poles: bool = False) -> bool:
         """Tell whether a formula of the inputs is free of poles over these rows and a little beyond."""
         names = variables(tree)
         for name in set(names) - set(self._stretched):
             self._stretched[name] = stretch(self.columns[name])
-        return is_safe_nearby(tree, {name: self._stretched[name] for name in names})
+        return is_safe_nearby(tree, {name: self._stretched[name] for name in names}, shown_poles)
 
     def neighbourhoods(self, inputs: Sequence[str], used: Array) -> Neighbourhoods:
         """Return the nearest neighbours in these inputs, among the rows that are marked as used."""

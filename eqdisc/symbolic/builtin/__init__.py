@@ -1,10 +1,11 @@
-"""The engine that needs no Julia: a best-first search over edits of a formula, guided by derivatives.
+"""The engine that needs no Julia: a quality–diversity search over forms, with a compiled inner loop.
 
-- `shapes`: the grammar's functions of one argument.
-- `atoms`: libraries of shapes, monomials and inner variables, and their regression on a residual.
-- `edits`: the changes of a formula by one step.
-- `seeds`: starting formulas.
-- `search`: the loop over them.
+- `problem`: the target in columns of size near 1. `spelling` leads back to the user's units.
+- `grammar`, `normal_form`: the prior as tables, and the one program of each form.
+- `seeds`, `mutation`, `edits`, `exponents`: what proposes forms. `atoms` has the libraries of the edits.
+- `offspring`: makes and fits a generation, on all cores.
+- `archive`: keeps the best form of each length and kind, and draws parents.
+- `evolution`: the loop over those. `search` runs it in stages, and ends it.
 """
 
 from eqdisc.symbolic.builtin.search import BuiltinEngine

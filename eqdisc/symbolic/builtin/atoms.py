@@ -1,278 +1,208 @@
-"""Libraries of small formulas and of their arguments, and the best of them for a residual."""
+"""Libraries of small programs with their values at the points, and their regression on a residual."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import combinations, product
-from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from eqdisc.arrays import Array
-from eqdisc.formulas.evaluation import evaluate
-from eqdisc.formulas.expression import Expression, Variable, multiply
-from eqdisc.formulas.length import NATS_PER_SYMBOL, description_length
-from eqdisc.symbolic.builtin.shapes import shapes
-from eqdisc.symbolic.engine import SearchTarget
+from eqdisc.formulas.length import TYPICAL_DIGITS
+from eqdisc.symbolic.builtin.grammar import Grammar
+from eqdisc.symbolic.builtin.offspring import evaluate_programs
+from eqdisc.symbolic.fitting.programs import ADD, CALLS, MULTIPLY, Code, constant, load, raise_to, scale
 
-_MAX_MONOMIALS, _MAX_INNER_MONOMIALS = 1200, 800
-# Nodes by rank, and as many by value. Interpolation then errs less than the grids of constants do.
-_NODES = 80
-# How far the spreads of two inputs may differ for them to be added.
-_COMPARABLE = 5.0
-# Atoms beyond this size would overflow when squared.
-_HUGE = 1e120
-# Cosines of the variable's rank: enough for a few waves, and blind to its scale and skew.
-_HARMONICS = 8
+# Radians across the range of an argument. The step keeps the phase error at either end under half a radian.
+_SWEEPS = np.arange(1.5, 20, 1.0)
+# How far a pole or a branch point lies outside the data, in ranges of the argument.
+_GAPS = np.array([0.02, 0.1, 0.4])
+# With more points than this the products are in single precision, which halves their time.
+_DOUBLE_POINTS = 400
+_BINS = 32
 
-
-@dataclass(frozen=True, eq=False)
-class Atoms:
-    """Formulas and their values, each scaled to a largest size of 1.
-
-    Attributes:
-        values: At the points, or at nodes between which `interpolation` finds them; shape (atoms, nodes).
-        scales: What each was divided by.
-        lengths: Their description lengths.
-        families: Atoms of one family differ only in their constants.
-        tree: Builds the formula of an atom.
-        interpolation: Shape (nodes, points), with two neighbouring entries in each column.
-    """
-
-    values: Array
-    scales: Array
-    lengths: Array
-    families: Array
-    tree: Callable[[int], Expression]
-    interpolation: sparse.csr_array | None
-
-    def at_points(self, indices: Any = slice(None)) -> Array:
-        """Return the values of some atoms at the points."""
-        return (
-            self.values[indices] if self.interpolation is None else self.values[indices] @ self.interpolation
-        )
-
-    def products(self, vectors: Array) -> Array:
-        """Return Σ atom · vector over the points, shape (atoms, vectors)."""
-        return self.values @ (vectors.T if self.interpolation is None else self.interpolation @ vectors.T)
-
-    def norms(self, weights: Array) -> Array:
-        """Return Σ weight · atom² over the points."""
-        squares, mixing = self._quadratic
-        return squares @ (weights if mixing is None else mixing @ weights)
-
-    @cached_property
-    def _quadratic(self) -> tuple[Array, sparse.csr_array | None]:
-        if (interpolation := self.interpolation) is None:
-            return self.values**2, None
-        squares = np.hstack([self.values**2, 2 * self.values[:, 1:] * self.values[:, :-1]])
-        return squares, sparse.vstack(
-            [interpolation * interpolation, interpolation[1:] * interpolation[:-1]], format="csr"
-        )
+# Programs that differ only in their constants.
+Family = Sequence[Code]
+# The input and the exponent of each factor.
+Exponents = tuple[tuple[int, int], ...]
 
 
-def _normalised_atoms(
-    values: Array,
-    lengths: Array,
-    families: Array,
-    tree: Callable[[int], Expression],
-    interpolation: sparse.csr_array | None = None,
-) -> Atoms:
-    scales = np.maximum(values.max(axis=1), -values.min(axis=1))
-    kept = np.flatnonzero((scales > 1 / _HUGE) & (scales < _HUGE))
-    values = values[kept]
-    values /= scales[kept, None]
-    # Adding this keeps squares out of the denormal range, where a matrix product is a hundred times slower.
-    values += 1e-60
-    return Atoms(values, scales[kept], lengths[kept], families[kept], lambda i: tree(kept[i]), interpolation)
+class Library:
+    """Families of programs, with their values scaled to a largest size of 1."""
+
+    def __init__(self, families: Sequence[Family], grammar: Grammar, columns: Array) -> None:
+        programs = [program for family in families for program in family]
+        forms, values = evaluate_programs(programs, grammar, columns)
+        scales = np.abs(values).max(axis=1)
+        kept = np.flatnonzero((scales > 1e-150) & (scales < 1e150))
+        self._programs, self._scales = [programs[index] for index in kept], scales[kept]
+        self._family = np.repeat(np.arange(len(families)), [len(family) for family in families])[kept]
+        self._lengths = (forms["length"] + TYPICAL_DIGITS / 2 * forms["count"])[kept]
+        self._values = _flushed(values[kept] / self._scales[:, None])
+        self._squares = self._values**2
+
+    @property
+    def size(self) -> int:
+        return self._values.size
+
+    def program(self, index: int) -> Code:
+        return self._programs[index] + scale(1 / self._scales[index])
+
+    def values(self, index: int) -> Array:
+        return self._values[index].astype(float)
+
+    def ranked(self, regression: "Regression", weight: float, count: int) -> Iterator[tuple[int, float]]:
+        """Yield the best of each of the `count` best families, with its least-squares coefficient.
+
+        They are ranked by weight/2 · log(misfit) + length.
+        """
+        products = self._values @ regression.directions
+        norms = self._squares @ regression.squares
+        partial_norms = norms - np.einsum("ij,ij->i", products[:, 1:], products[:, 1:])
+        # An atom that the covariates all but span would need a huge coefficient to do anything.
+        usable = partial_norms > regression.rounding * norms
+        coefficients = products[:, 0] / partial_norms
+        remaining = np.maximum(1 - coefficients * products[:, 0], 1e-6)
+        costs = np.where(usable, weight / 2 * np.log(remaining) + self._lengths, np.inf)
+        for _ in range(min(count, len(costs))):
+            if not costs[index := costs.argmin()] < np.inf:
+                return
+            costs[self._family == self._family[index]] = np.inf
+            yield int(index), regression.scale * float(coefficients[index])
 
 
-def _nodes(column: Array) -> tuple[Array, sparse.csr_array | None]:
-    """Return where to evaluate functions of a long column, and how to interpolate from there."""
-    ordered = np.sort(column)
-    if len(column) <= 3 * _NODES or not 0 < ordered[-1] - ordered[0] < np.inf:
-        return column, None
-    by_rank = np.linspace(0, len(column) - 1, _NODES).astype(int)
-    by_value = np.searchsorted(ordered, np.linspace(ordered[0], ordered[-1], _NODES)[:-1])
-    nodes = np.unique(ordered[np.concatenate([by_rank, by_value])])
-    right = np.clip(np.searchsorted(nodes, column), 1, len(nodes) - 1)
-    fraction = (column - nodes[right - 1]) / (nodes[right] - nodes[right - 1])
-    indices = np.concatenate([right - 1, right]), np.tile(np.arange(len(column)), 2)
-    return nodes, sparse.csr_array((np.concatenate([1 - fraction, fraction]), indices))
+def _flushed(values: Array) -> Array:
+    """Return values of size up to 1 without the tiny ones, whose products would be denormal, and slow."""
+    if values.shape[-1] <= _DOUBLE_POINTS:
+        return np.where(np.abs(values) < 1e-60, 0, values)
+    return np.where(np.abs(values) < 1e-9, 0, values).astype(np.float32)
 
 
-def shape_atoms(argument: Expression, target: SearchTarget) -> Atoms:
-    """Return every shape of the grammar, applied to one argument."""
-    column = evaluate(argument, target.columns)
-    library = shapes(column, target.operators) if np.isfinite(column).all() else []
-    nodes, interpolation = _nodes(column)
-    counts = [len(shape.a) for shape in library]
-    families = np.repeat(np.arange(len(library)), counts)
-    starts = np.cumsum([0, *counts])
-    lengths = np.array([shape.length for shape in library])[families]
-    return _normalised_atoms(
-        np.concatenate([shape.values(nodes) for shape in library] or [np.zeros((0, len(nodes)))]),
-        lengths + description_length(argument) - NATS_PER_SYMBOL,
-        families,
-        lambda i: library[families[i]].tree(argument, i - starts[families[i]]),
-        interpolation,
-    )
-
-
-def _exponents_of_degree(signed: Sequence[bool], degree: int, largest: int) -> Iterator[list[int]]:
-    for count in range(1, min(degree, len(signed)) + 1):
-        splits = [sizes for sizes in product(range(1, largest + 1), repeat=count) if sum(sizes) == degree]
-        for chosen, sizes in product(combinations(range(len(signed)), count), splits):
-            for signs in product(*((1, -1) if signed[index] else (1,) for index in chosen)):
-                row = [0] * len(signed)
-                for index, size, sign in zip(chosen, sizes, signs, strict=True):
-                    row[index] = size * sign
-                yield row
-
-
-@cache
-def exponent_table(signed: tuple[bool, ...], largest: int, limit: int) -> Array:
-    """Return the exponents of monomials, by rising degree while they number at most `limit`.
-
-    Args:
-        signed: For each input, whether it may divide.
-    """
-    rows: list[list[int]] = []
-    for degree in range(1, 7):
-        new_rows = list(_exponents_of_degree(signed, degree, largest))
-        if degree > 2 and len(rows) + len(new_rows) > limit:
-            break
-        rows += new_rows
-    return np.array(rows, dtype=int).reshape(-1, len(signed))
-
-
-def may_divide(target: SearchTarget) -> tuple[bool, ...]:
-    """Tell for each input whether it stays clear of zero."""
-    return tuple(
-        "/" in target.operators and bool(column.min() > 0 or column.max() < 0)
-        for column in target.columns.values()
-    )
-
-
-def monomial(inputs: Sequence[str], exponents: Array) -> Expression:
-    """Return Π input^exponent."""
-    return multiply(*(Variable(name) ** float(k) for name, k in zip(inputs, exponents, strict=True)))
-
-
-def monomial_values(table: Array, target: SearchTarget) -> Array:
-    """Return the monomials of an exponent table at the points, shape (monomials, points)."""
-    values = np.ones((len(table), len(target.values)))
-    for exponents, column in zip(table.T, target.columns.values(), strict=True):
-        for exponent in np.unique(exponents[exponents != 0]):
-            values[exponents == exponent] *= column ** float(exponent)
-    return values
-
-
-def comparable_pairs(target: SearchTarget) -> list[tuple[Variable, Variable]]:
-    """Return the pairs of inputs whose sum or difference is more than the larger of the two again."""
-    spreads = {Variable(name): column.std() for name, column in target.columns.items()}
-    pairs = combinations(spreads, 2)
-    return [(a, b) for a, b in pairs if spreads[a] < _COMPARABLE * spreads[b] < _COMPARABLE**2 * spreads[a]]
-
-
-def monomial_atoms(target: SearchTarget, inputs: Sequence[str]) -> Atoms:
-    """Return the products of small whole powers of the inputs, and the squares of their differences."""
-    points = np.column_stack([target.columns[name] for name in inputs])
-    target = replace(target, inputs=tuple(inputs), points=points)
-    table = exponent_table(may_divide(target), 3 if len(target.inputs) <= 3 else 2, _MAX_MONOMIALS)
-    lengths = NATS_PER_SYMBOL * (2 * (table != 0).sum(axis=1) + 2 * (np.abs(table) > 1).sum(axis=1) - 1.0)
-    squares = [(a - b) ** 2 for a, b in comparable_pairs(target)]
-    return _normalised_atoms(
-        np.vstack(
-            [monomial_values(table, target), *(evaluate(square, target.columns) for square in squares)]
-        ),
-        np.append(lengths, [description_length(square) for square in squares]),
-        np.arange(len(table) + len(squares)),
-        lambda i: monomial(target.inputs, table[i]) if i < len(table) else squares[i - len(table)],
-    )
-
-
-@dataclass(frozen=True, eq=False)
 class Regression:
     """The least squares of `response` on multiplier · atom, for each atom in turn, in whitened units.
 
-    Attributes:
+    Args:
         covariates: Orthonormal directions that are fitted alongside, shape (directions, points).
     """
 
-    multiplier: Array
-    response: Array
-    covariates: Array
+    def __init__(self, multiplier: Array, response: Array, covariates: Array) -> None:
+        residual: Array = response - (covariates @ response) @ covariates
+        size, largest = np.sqrt(residual @ residual), np.abs(multiplier).max()
+        self.multiplier, self.residual, self.scale = multiplier / largest, residual / size, size / largest
+        self.directions = _flushed(self.multiplier * np.vstack([self.residual, covariates])).T
+        self.squares = _flushed(self.multiplier) ** 2
+        self.rounding = 1e-13 if len(response) <= _DOUBLE_POINTS else 1e-4
 
-    @cached_property
-    def residual(self) -> Array:
-        """What the covariates leave unexplained."""
-        return self.response - (self.covariates @ self.response) @ self.covariates
-
-    def solve(self, atoms: Atoms) -> tuple[Array, Array]:
-        """Return for each atom its coefficient, and the misfit that remains."""
-        residual = self.residual
-        products = atoms.products(self.multiplier * np.vstack([residual, self.covariates]))
-        norms = atoms.norms(self.multiplier**2)
-        partial_norms = norms - np.einsum("ij,ij->i", products[:, 1:], products[:, 1:])
-        # An atom that the covariates all but span would need a huge coefficient to do anything.
-        coefficients = np.where(partial_norms > 1e-9 * norms, products[:, 0] / partial_norms, 0.0)
-        remaining = np.maximum(residual @ residual - coefficients * products[:, 0], 0.0) / len(residual)
-        return coefficients / atoms.scales, np.where(coefficients == 0, np.inf, remaining)
+    @property
+    def is_finite(self) -> bool:
+        return bool(0 < self.scale < np.inf)
 
 
-def best_of_families(atoms: Atoms, costs: Array, count: int) -> list[int]:
-    """Return the cheapest atom of each of the `count` best families."""
-    order = np.argsort(costs, kind="stable")[: 40 * count]
-    order = order[np.isfinite(costs[order])]
-    firsts = np.unique(atoms.families[order], return_index=True)[1]
-    return order[np.sort(firsts)[:count]].tolist()
+def _exponents_of_degree(divides: Sequence[bool], degree: int) -> Iterator[Exponents]:
+    largest = 4 if len(divides) <= 2 else 3 if len(divides) <= 4 else 2
+    for count in range(1, min(degree, len(divides)) + 1):
+        splits = [sizes for sizes in product(range(1, largest + 1), repeat=count) if sum(sizes) == degree]
+        for chosen, sizes in product(combinations(range(len(divides)), count), splits):
+            for signs in product(*((1, -1) if divides[index] else (1,) for index in chosen)):
+                yield tuple((i, size * sign) for i, size, sign in zip(chosen, sizes, signs, strict=True))
+
+
+@cache
+def monomials(divides: tuple[bool, ...], limit: int) -> dict[Exponents, Code]:
+    """Return the products of whole powers of the inputs, by rising degree while they are within `limit`.
+
+    Args:
+        divides: For each input, whether it may have a negative power.
+    """
+    rows: list[Exponents] = []
+    for degree in range(1, 7):
+        new_rows = list(_exponents_of_degree(divides, degree))
+        if degree > 2 and len(rows) + len(new_rows) > limit:
+            break
+        rows += new_rows
+    return {row: b"".join(load(i) + raise_to(p) for i, p in row) + MULTIPLY * (len(row) - 1) for row in rows}
+
+
+def functions_of(u: Code, values: Array) -> list[Family]:
+    """Return each function of the grammar at a·u + b, with a and b on grids that follow the values of u."""
+    ordered, sizes = np.sort(values), np.sort(np.abs(values))
+    if not np.isfinite(values).all() or np.count_nonzero(np.diff(ordered)) < 3:
+        return []
+    low, high, largest = ordered[0], ordered[-1], sizes[-1]
+    span, spread = high - low, values.std()
+    rates = 1 / np.geomspace(max(sizes[len(sizes) // 20], 1e-4 * largest) / 2, 1.5 * largest, 7)
+    centres = ordered[(np.linspace(0.08, 0.92, 7) * len(values)).astype(int)].tolist()
+
+    def scaled(slopes: Array) -> list[Code]:
+        return [u + scale(slope) for slope in slopes.tolist()]
+
+    def shifted(zero: float, slope: float = 1.0) -> Code:
+        return u + constant(-zero) + ADD + scale(slope)
+
+    def each(arguments: Sequence[Code], *suffixes: Code) -> list[Family]:
+        return [[argument + suffix for argument in arguments] for suffix in suffixes]
+
+    zeros = [*(low - _GAPS * span), *(high + _GAPS * span), *(-1 / rates[1 / rates + low > 0])]
+    outside = [shifted(zero, 1.0 if zero < low else -1.0) for zero in zeros]
+    located = [shifted(centre, 1 / (width * spread)) for centre in centres for width in (0.15, 0.4, 1.0)]
+    growth, square = np.concatenate([rates, np.array([0.7, 2, 5, 12]) / span]), raise_to(2)
+    phased = [shifted(low + k * np.pi / 4 / rate, rate) for rate in _SWEEPS[::2] / span for k in range(4)]
+    sin, cos, exp, log, hinge, logistic = (
+        CALLS[name] for name in ("sin", "cos", "exp", "log", "hinge", "logistic")
+    )
+    return [
+        *each([u], *map(raise_to, (0.5, -0.5, 1.5))),
+        *each(scaled(np.concatenate([growth, -growth])), exp),
+        *each(scaled(np.concatenate([rates, -rates])), CALLS["expm1"], CALLS["expm1"] + raise_to(-1)),
+        *each(outside, log, *map(raise_to, (1, -1, -2, 0.5, -0.5))),
+        *each(scaled(rates), log, CALLS["tanh"], CALLS["atan"]),
+        *each(scaled(np.array([0.5, 0.8, 0.97]) / largest), CALLS["asin"]),
+        *each([shifted(centre) for centre in centres], b"", square, CALLS["abs"], hinge, scale(-1) + hinge),
+        *each(located, logistic, scale(-1) + logistic, square + scale(-0.5) + exp),
+        *each(located, square + constant(1) + ADD + raise_to(-1)),
+        *each(scaled(_SWEEPS / (max(high, 0) - min(low, 0))), sin, cos, sin + square),
+        *each(phased, sin),
+    ]
+
+
+def waves_of(u: Code, frequencies: Array) -> list[Family]:
+    """Return the waves in u with these angular frequencies."""
+    waves: list[Family] = []
+    for frequency in frequencies.tolist():
+        waves += [
+            [u + scale(frequency / k) + CALLS[name] + raise_to(k)] for name in ("sin", "cos") for k in (1, 2)
+        ]
+        waves.append([u + scale(frequency) + constant(k * np.pi / 6) + ADD + CALLS["sin"] for k in range(6)])
+    return waves
 
 
 class InnerVariables:
-    """Arguments such as x − y, x/y or xyz, of which a residual may be some smooth function."""
+    """Arguments such as x, x − c·y, x/y or xyz, of which a residual may be some function."""
 
-    def __init__(self, target: SearchTarget) -> None:
-        self._inputs = target.inputs
-        table = exponent_table(may_divide(target), 2 if len(target.inputs) <= 3 else 1, _MAX_INNER_MONOMIALS)
-        multivariate = table[((table != 0).sum(axis=1) > 1) & (np.gcd.reduce(table, axis=1) == 1)]
-        # A function of u is also a function of 1/u.
-        self._table = np.array([row for row in multivariate if tuple(row) > tuple(-row)], dtype=int)
-        self._table = self._table.reshape(-1, len(target.inputs))
-        self._invertible = ((self._table == 0) | np.array(may_divide(target))).all(axis=1)
-        self._sums = [total for a, b in comparable_pairs(target) for total in (a - b, a + b)]
-        values = [
-            *monomial_values(self._table, target),
-            *(evaluate(total, target.columns) for total in self._sums),
+    def __init__(self, grammar: Grammar, columns: Array, limit: int) -> None:
+        divides = tuple(grammar.divides.tolist())
+        # A function of u is also one of 1/u and of u².
+        programs = [
+            program
+            for row, program in monomials(divides, 2 * limit).items()
+            if np.gcd.reduce([p for _, p in row]) == 1
+            and (row[0][1] > 0 or not all(divides[i] for i, _ in row))
         ]
-        points = len(target.values)
-        ranks = np.reshape(values, (-1, points)).argsort(axis=1).argsort(axis=1)
-        cosines = np.cos(np.pi * np.outer(np.arange(_HARMONICS), (np.arange(points) + 0.5) / points))
-        self._basis = np.ascontiguousarray(cosines.astype(np.float32)[:, ranks].transpose(1, 0, 2))
+        spreads = columns.std(axis=1)
+        for i, j in combinations(range(len(divides)), 2):
+            weights = np.array([1, -1, 0.4, -0.4, 2.5, -2.5]) * spreads[i] / spreads[j]
+            programs += [load(i) + load(j) + scale(weight) + ADD for weight in weights]
+        values = evaluate_programs(programs, grammar, columns)[1]
+        kept = np.flatnonzero(np.isfinite(values).all(axis=1))
+        self._programs, self._values = [programs[index] for index in kept], values[kept]
+        points = columns.shape[1]
+        bins = min(_BINS, max(points // 4, 1))
+        order = self._values.argsort(axis=1, kind="stable")
+        # Shape (points in a bin, candidates, bins), so that the sum is over the first axis.
+        self._bins = order[:, : points // bins * bins].reshape(len(order), bins, -1).transpose(2, 0, 1).copy()
 
-    def gains(self, regression: Regression) -> Array:
-        """Return the share of the residual that the best smooth function of each candidate explains."""
-        residual = regression.residual / np.linalg.norm(regression.residual)
-        basis = self._basis * (regression.multiplier / np.abs(regression.multiplier).max()).astype(np.float32)
-        directions = np.vstack([residual, regression.covariates]).astype(np.float32).T
-        products = (
-            (basis.reshape(-1, len(residual)) @ directions).reshape(len(basis), _HARMONICS, -1).astype(float)
-        )
-        gram = (basis @ basis.transpose(0, 2, 1)).astype(float)
-        ridge = 1e-5 * gram[:, :1, :1] * np.eye(_HARMONICS)
-        gram += ridge - products[:, :, 1:] @ products[:, :, 1:].transpose(0, 2, 1)
-        return np.einsum("ijk,ijk->i", products[:, :, :1], np.linalg.solve(gram, products[:, :, :1]))
-
-    def best(self, regression: Regression, count: int) -> list[Expression]:
-        """Return the most promising inner variables, each with its reciprocal where it has one."""
-        chosen: list[Expression] = []
-        if not len(self._basis):
-            return chosen
-        for index in np.argsort(-self.gains(regression))[:count]:
-            if index >= len(self._table):
-                chosen.append(self._sums[index - len(self._table)])
-            else:
-                signs = (1, -1) if self._invertible[index] else (1,)
-                chosen += [monomial(self._inputs, sign * self._table[index]) for sign in signs]
-        return chosen
+    def best(self, regression: Regression) -> tuple[Code, Array]:
+        """Return the one whose means in bins explain the most of the residual, and its values."""
+        multiplier = regression.multiplier
+        sums = (multiplier * regression.residual).take(self._bins).sum(axis=0)
+        index = (sums**2 / ((multiplier**2).take(self._bins).sum(axis=0) + 1e-300)).sum(axis=1).argmax()
+        return self._programs[index], self._values[index]

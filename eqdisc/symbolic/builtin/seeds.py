@@ -1,122 +1,153 @@
-"""Starting formulas that single edits reach badly, because their parts explain little alone."""
+"""Starting forms that single edits reach badly, because their parts explain little alone."""
 
 from collections.abc import Iterator
+from functools import reduce
 
 import numpy as np
 
-from eqdisc.formulas.evaluation import evaluate
-from eqdisc.formulas.expression import Constant, Expression, Variable, add, multiply, operands, variables
-from eqdisc.formulas.simplification import ONE, split_power
-from eqdisc.symbolic.builtin.atoms import Atoms, Regression, best_of_families, monomial_atoms
-from eqdisc.symbolic.builtin.edits import EditProposer
+from eqdisc.arrays import Array
+from eqdisc.symbolic.builtin.atoms import Library, Regression, monomials
+from eqdisc.symbolic.builtin.exponents import roundings
+from eqdisc.symbolic.builtin.offspring import evaluate_programs
+from eqdisc.symbolic.builtin.problem import SearchProblem
 from eqdisc.symbolic.engine import orthonormal_basis
-from eqdisc.symbolic.evidence import cosine_basis
+from eqdisc.symbolic.fitting.compiled import LeastSquaresData
+from eqdisc.symbolic.fitting.programs import (
+    ADD,
+    CALLS,
+    MULTIPLY,
+    Code,
+    constant,
+    fitted_power,
+    load,
+    raise_to,
+    scale,
+)
 
-_MAX_TERMS = 5
-# The share of the misfit that a nat of length is worth in matching pursuit.
-_PARSIMONY = 0.01
-_NEARLY_WHOLE = 0.07
-_RANK_ONE_HARMONICS = 7
-
-
-def _best_beside(atoms: Atoms, regression: Regression, others: list[int]) -> int | None:
-    """Return the atom that explains most beside the others, if any explains anything."""
-    covariates = orthonormal_basis(
-        np.vstack([regression.covariates, regression.multiplier * atoms.values[others]])
-    )
-    misfits = Regression(regression.multiplier, regression.response, covariates).solve(atoms)[1]
-    # Among near equals, the shorter atom is the better start.
-    costs = np.log(misfits + 1e-300) + _PARSIMONY * atoms.lengths
-    return int(np.argmin(costs)) if np.isfinite(costs).any() else None
-
-
-def _sparse_sums(atoms: Atoms, regression: Regression) -> Iterator[Expression]:
-    """Yield ever longer sums of atoms, by matching pursuit with an exchange of each earlier choice."""
-    chosen: list[int] = []
-    while len(chosen) < _MAX_TERMS and (new := _best_beside(atoms, regression, chosen)) is not None:
-        chosen.append(new)
-        for _ in range(len(chosen) if len(chosen) > 1 else 0):
-            new = _best_beside(atoms, regression, chosen[1:])
-            chosen = [*chosen[1:], chosen[0] if new is None else new]
-        design = np.vstack([regression.multiplier * atoms.values[chosen], regression.covariates])
-        weights = np.linalg.lstsq(design.T, regression.response, rcond=None)[0]
-        yield add(
-            *(Constant(w / atoms.scales[i]) * atoms.tree(i) for w, i in zip(weights, chosen, strict=False))
-        )
+_MAX_TERMS = 4
+# The nats of length that are worth dividing the misfit by e², in the choice of a seed's terms.
+_WEIGHT = 60.0
+_NEARLY_WHOLE = 0.1
+# A ratio starts from at most so many monomials above and below, and is offered once so few are left in all.
+_RATIO_MONOMIALS, _RATIO_TERMS = 36, 8
+# Relative to a unit diagonal. It settles which of several exact relations a ratio starts from.
+_RIDGE = 1e-11
 
 
-def _whole_powers(power_law: Expression) -> Expression:
-    """Return the factors of a fitted power law whose exponents are all but whole."""
-    powers = [
-        (base, p.value) for base, p in map(split_power, operands(power_law, "mul")) if isinstance(p, Constant)
+def power_laws(problem: SearchProblem) -> list[Code]:
+    """Return a constant, and the power law nearest to the sizes of the values: rounded, and as it is."""
+    factor, exponents = problem.power_law
+    law = constant(factor) + b"".join(fitted_power(i, p) + MULTIPLY for i, p in enumerate(exponents))
+    return [constant(1.0), next(roundings(law, problem.grammar.positive)), law]
+
+
+def _sum(terms: list[Code]) -> Code:
+    return reduce(lambda total, term: total + term + ADD, terms)
+
+
+def _row_weights(problem: SearchProblem, data: LeastSquaresData) -> Array:
+    return data.weights / np.hypot(problem.values, data.knee) if data.knee else data.weights
+
+
+def _inverses(u: Array) -> Iterator[tuple[Array, Array, Code]]:
+    """Yield s = g⁻¹(u), du/ds and g, for each outer function g that can give these values."""
+    size, sign = np.abs(u), float(np.sign(np.median(u)))
+    yield u, np.ones_like(u), b""
+    yield 1 / u, u**2, raise_to(-1)
+    if np.mean(sign * u > 0) > 0.9:
+        for power in 0.5, -0.5, 2, -2:
+            yield size ** (1 / power), size ** (1 - 1 / power), raise_to(power) + scale(sign)
+        yield np.log(size), size, CALLS["exp"] + scale(sign)
+    height, spread = 1.02 * size.max(), u.std()
+    yield np.arctanh(u / height), 1 - (u / height) ** 2, CALLS["tanh"] + scale(height)
+    for rate in 1 / spread, -1 / spread:
+        growth = np.exp(rate * (u - u.mean()))
+        yield growth, 1 / growth, CALLS["log"] + scale(1 / rate) + constant(u.mean()) + ADD
+
+
+def outer_functions(problem: SearchProblem, data: LeastSquaresData, library: Library) -> Iterator[Code]:
+    """Yield m·g(sum of a few atoms), by regressing g⁻¹(y/m) with the weights of the delta method.
+
+    The monomial m is 1, or holds the power law's exponents that are all but whole.
+    """
+    exponents = problem.power_law[1]
+    whole = [(i, round(p)) for i, p in enumerate(exponents) if abs(p - round(p)) < _NEARLY_WHOLE and round(p)]
+    factors = [
+        constant(1.0) + b"".join(load(i) + raise_to(p) + MULTIPLY for i, p in chosen)
+        for chosen in ([], whole)
     ]
-    return multiply(*(base ** round(p) for base, p in powers if abs(p - round(p)) < _NEARLY_WHOLE))
+    factors = list(dict.fromkeys(factors))
+    for factor, size in zip(
+        factors, evaluate_programs(factors, problem.grammar, problem.columns)[1], strict=True
+    ):
+        for inverse, slope, function in _inverses(problem.values / size):
+            weights = np.abs(_row_weights(problem, data) * size * slope)
+            usable = np.isfinite(weights * inverse)
+            weights, response = np.where(usable, weights, 0), np.where(usable, weights * inverse, 0)
+            for terms in _sparse_sums(problem, library, weights, response):
+                yield _sum(terms) + function + factor + MULTIPLY
 
 
-def sums_of_monomials(proposer: EditProposer, power_law: Expression) -> Iterator[Expression]:
-    """Yield sparse polynomials, and their roots and reciprocals times part of a power law that is not 0."""
-    target = proposer.target
-    yield from _sparse_sums(proposer.monomials, proposer.regression(np.ones_like(target.sd), target.values))
-    if not np.all(smooth := evaluate(power_law, target.columns)):
-        return
-    for outer in dict.fromkeys([ONE, _whole_powers(power_law)]):
-        scale = evaluate(outer, target.columns)
-        sign = float(np.sign(smooth[0] * scale[0]))
-        others = [name for name in target.inputs if name not in variables(outer)]
-        if len(others) < 2:
-            continue
-        atoms = proposer.monomials if outer == ONE else monomial_atoms(target, others)
-        for exponent in (0.5, -1.0) if outer == ONE else (1.0, 0.5, -1.0):
-            # The power is linearised about the power law, which unlike the values has no noise to amplify.
-            slope = exponent * smooth * (sign * smooth / scale) ** (-1 / exponent)
-            if np.isfinite(slope).all():
-                regression = proposer.regression(slope, target.values - (1 - exponent) * smooth)
-                yield from (
-                    Constant(sign) * outer * total**exponent for total in _sparse_sums(atoms, regression)
+def _sparse_sums(
+    problem: SearchProblem, library: Library, weights: Array, response: Array
+) -> Iterator[list[Code]]:
+    """Yield ever longer sums of atoms, by matching pursuit in which each earlier choice is made again."""
+
+    def best_beside(others: list[tuple[Code, Array]]) -> list[tuple[Code, Array]]:
+        covariates = np.reshape([column for _, column in others], (-1, len(weights)))
+        regression = Regression(weights, response, orthonormal_basis(covariates))
+        ranked = library.ranked(regression, _WEIGHT, 1) if regression.is_finite else ()
+        return [(library.program(index), weights * library.values(index)) for index, _ in ranked]
+
+    chosen: list[tuple[Code, Array]] = []
+    while len(chosen) < _MAX_TERMS and (new := best_beside(chosen)):
+        chosen += new
+        for _ in range(len(chosen) - 1):
+            chosen = [*chosen[1:], *(best_beside(chosen[1:]) or chosen[:1])]
+        programs, columns = zip(*chosen, strict=True)
+        coefficients = np.linalg.lstsq(np.transpose(columns), response, rcond=None)[0]
+        yield [
+            program + scale(coefficient) for program, coefficient in zip(programs, coefficients, strict=True)
+        ]
+
+
+def ratios(problem: SearchProblem, data: LeastSquaresData) -> Iterator[Code]:
+    """Yield sparse ratios P/Q of polynomials, from the linear equation P − y·Q = 0."""
+    table = monomials((False,) * len(problem.target.inputs), 4 * _RATIO_MONOMIALS)
+    for degree in 2, 3, 4:
+        programs = [constant(1.0), *(code for row, code in table.items() if sum(p for _, p in row) <= degree)]
+        if len(programs) <= min(_RATIO_MONOMIALS, len(problem.values) / 3):
+            values = evaluate_programs(programs, problem.grammar, problem.columns)[1]
+            for kept, coefficients in _eliminations(values, problem.values, _row_weights(problem, data)):
+                terms = [
+                    (i < len(programs), programs[i % len(programs)] + scale(c))
+                    for i, c in zip(kept, coefficients, strict=True)
+                ]
+                above, below = (
+                    [term for is_above, term in terms if is_above == side] for side in (True, False)
                 )
+                if above and below and len(terms) <= _RATIO_TERMS:
+                    yield _sum(above) + _sum(below) + raise_to(-1) + MULTIPLY
 
 
-def pairs_of_shapes(proposer: EditProposer, count: int, same_family: bool) -> Iterator[Expression]:
-    """Yield the best sums of two shapes of the one input, from all pairs or those of the same family."""
-    target = proposer.target
-    atoms = proposer.shapes(Variable(target.inputs[0]))
-    whitened, response = target.whiten(atoms.at_points()), target.whiten(target.values)
-    norms = np.linalg.norm(whitened, axis=1) + 1e-300
-    whitened /= norms[:, None]
-    projections, overlap = whitened @ response, whitened @ whitened.T
-    independence = 1 - overlap**2
-    second = np.where(independence > 1e-8, (projections - overlap * projections[:, None]) / independence, 0.0)
-    misfits = np.maximum(response @ response - projections[:, None] ** 2 - second**2 * independence, 0) / len(
-        response
-    )
-    # A coarse grid makes every misfit too large, so ranks follow its logarithm.
-    costs = 4 * np.log(misfits + 1e-300) + atoms.lengths + atoms.lengths[:, None]
-    if same_family:
-        costs[(atoms.families[:, None] != atoms.families) | (second == 0)] = np.inf
-    partners = np.argmin(costs, axis=1)
-    for i in best_of_families(atoms, costs.min(axis=1), count):
-        j = partners[i]
-        weights = (
-            np.array([projections[i] - overlap[i, j] * second[i, j], second[i, j]])
-            / (norms * atoms.scales)[[i, j]]
-        )
-        yield Constant(weights[0]) * atoms.tree(i) + Constant(weights[1]) * atoms.tree(j)
+def _eliminations(monomials: Array, y: Array, weights: Array) -> Iterator[tuple[Array, Array]]:
+    """Yield the terms of P and then Q that are left, and their coefficients, as the least needed is dropped.
 
-
-def products_of_shapes(proposer: EditProposer, count: int) -> Iterator[Expression]:
-    """Yield products g(x)·h(y), by fitting a smooth surface of rank one and then naming each factor."""
-    target = proposer.target
-    bases = [cosine_basis(column, _RANK_ONE_HARMONICS) for column in target.columns.values()]
-    design = target.whiten((bases[0][:, None] * bases[1]).reshape(-1, len(target.values)))
-    gram = design @ design.T
-    ridge = (1e-4 * np.trace(gram) / len(gram) + 1e-300) * np.eye(len(gram))
-    weights = np.linalg.solve(gram + ridge, design @ target.whiten(target.values))
-    left, _, right = np.linalg.svd(weights.reshape(_RANK_ONE_HARMONICS, -1))
-    smooth = [left[:, 0] @ bases[0], right[0] @ bases[1]]
-    for first in (0, 1):
-        atoms, others = (proposer.shapes(Variable(target.inputs[side])) for side in (first, 1 - first))
-        misfits = proposer.regression(smooth[1 - first], target.values).solve(atoms)[1]
-        for i in best_of_families(atoms, 10 * np.log(misfits + 1e-300) + atoms.lengths, count):
-            weights, misfits = proposer.regression(atoms.at_points(i), target.values).solve(others)
-            for j in best_of_families(others, 10 * np.log(misfits + 1e-300) + others.lengths, 2):
-                yield Constant(weights[j] / atoms.scales[i]) * atoms.tree(i) * others.tree(j)
+    Each row is weighed by 1/Q as last found, which makes P − y·Q the error in y (Sanathanan and Koerner
+    1963), and Q is held to a mean of 1 relative to that.
+    """
+    design, below = np.vstack([monomials, -y * monomials]), np.vstack([0 * monomials, monomials])
+    kept, divisor = np.arange(len(design)), np.sqrt((monomials**2).mean(axis=0))
+    while len(kept) > 2:
+        whitened = design[kept] * (weights / divisor)
+        sizes = np.linalg.norm(whitened, axis=1)
+        gram = whitened @ whitened.T / np.outer(sizes, sizes)
+        if not np.isfinite(gram).all():
+            return
+        inverse = np.linalg.inv(gram + _RIDGE * np.eye(len(kept)))
+        solution = inverse @ (below[kept] @ (1 / divisor) / sizes)
+        yield kept, solution / sizes
+        new = np.abs((solution / sizes) @ below[kept])
+        # Half a step, which keeps a spurious zero of Q from taking over the weights.
+        divisor = np.sqrt(divisor * (new / np.median(new) + 1e-3 * divisor))
+        kept = np.delete(kept, np.argmin(solution**2 / inverse.diagonal()))

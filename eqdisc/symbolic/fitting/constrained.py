@@ -12,12 +12,18 @@ from typing import NamedTuple
 import numpy as np
 
 from eqdisc.arrays import Array
-from eqdisc.formulas.constants import constants, index_constants, replace_constants, with_constants
+from eqdisc.formulas.constants import (
+    coefficient_mask,
+    constants,
+    index_constants,
+    replace_constants,
+    with_constants,
+)
 from eqdisc.formulas.expression import Expression, Number, Trees
 from eqdisc.priors import projection
 from eqdisc.priors.constraints import Relation
 from eqdisc.priors.projection import Cuts, project_onto_cuts
-from eqdisc.symbolic.fitting.least_squares import Fit, Objective, Quadratic, coefficient_mask, refit
+from eqdisc.symbolic.fitting.least_squares import Fit, Objective, Quadratic, refit
 from eqdisc.symbolic.fitting.penalties import FormulaConstraints
 
 # How many times a violation outweighs a like misfit to the data, in turn. A projection removes what is left.
@@ -53,9 +59,9 @@ class ConstrainedFit(Fit):
         within = Fit((), self.loss, self.free.T @ self.curvature @ self.free)
         return self.free @ within.covariance @ self.free.T
 
-    def _digits(self) -> float:
+    def digits(self, logarithmic: Sequence[bool] = ()) -> float:
         """Constants that the constraints tie together are stated once."""
-        return super()._digits() * self.free.shape[1] / max(len(self.free), 1)
+        return super().digits(logarithmic) * self.free.shape[1] / max(len(self.free), 1)
 
 
 def refit_under(

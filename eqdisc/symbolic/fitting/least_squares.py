@@ -9,15 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from eqdisc.arrays import Array
-from eqdisc.formulas.constants import constant_indices, constants, index_constants, with_constants
+from eqdisc.formulas.constants import coefficient_mask, constants, index_constants, with_constants
 from eqdisc.formulas.evaluation import Columns, jacobian
-from eqdisc.formulas.expression import Apply, Constant, Expression, occurrences, operands
+from eqdisc.formulas.expression import Apply, Constant, Expression
 from eqdisc.formulas.length import description_length
+from eqdisc.symbolic.fitting.occam import occam_factor, unit_scale
 
 # Eigenvalues of the unit-diagonal curvature below this are rounding error.
 _MIN_EIGENVALUE = 1e-14
 _MAX_DAMPING = 1e6
-_MAX_INTERCEPT_NATS = 6.0
 # So many steps in a row that each gain under the tolerance: a kink, or a valley with no end.
 _MAX_SLOW_STEPS = 3
 # Coefficients are solved alone at most this often at the start, until they have fewer nats than this to gain.
@@ -68,7 +68,7 @@ class Fit:
     @property
     def covariance(self) -> Array:
         """The inverse curvature. Constants that the data does not determine get huge variances."""
-        scale = _scale(self.curvature)
+        scale = unit_scale(self.curvature)
         scales = np.outer(scale, scale)
         eigenvalues, vectors = np.linalg.eigh(self.curvature / scales)
         return (vectors / np.maximum(eigenvalues, _MIN_EIGENVALUE)) @ vectors.T / scales
@@ -83,48 +83,16 @@ class Fit:
         """The description length of the formulas and of the data given them, in nats."""
         if not math.isfinite(self.loss):
             return math.inf
-        with np.errstate(all="ignore"):
-            digits = self._digits()
-        return self.loss + description_length(*self.expressions) + digits if np.isfinite(digits) else math.inf
+        return self.loss + description_length(*self.expressions) + self.digits()
 
-    def _digits(self) -> float:
-        """Return the nats that state each constant to the precision that the data supports.
-
-        That is ½ log det(I + DHD), for the curvature H and the constants' sizes D.
-        """
-        size = np.abs(constants(*self.expressions))
-        relative = self.curvature * size * size[:, None] + np.eye(len(size))
-        terms = [term for expression in self.expressions for term in operands(expression, "add")]
-        indexed = zip(terms, constant_indices(terms), strict=True)
-        intercepts = np.unique([indices[0] for term, indices in indexed if isinstance(term, Constant)])
-        # An intercept's digits depend on where the inputs have their zero, which must not decide anything.
-        intercept_nats = np.log(relative.diagonal()[intercepts.astype(int)]) / 2
-        excess = np.maximum(intercept_nats - _MAX_INTERCEPT_NATS, 0).sum()
-        return float(np.linalg.slogdet(relative)[1] / 2 - excess)
-
-
-def _scale(curvature: Array) -> Array:
-    """Return what scales the curvature to a unit diagonal, so that the constants' units do not matter."""
-    scale = np.sqrt(np.abs(curvature.diagonal()))
-    scale[scale < 1e-150] = 1.0
-    return scale
-
-
-def coefficient_mask(expressions: Sequence[Expression]) -> Array:
-    """Mark the constants in which the formulas are linear: the first bare factor of each term."""
-    indices, distinct = index_constants(expressions)
-    is_coefficient = []
-    for term in (term for expression in expressions for term in operands(expression, "add")):
-        leads = isinstance(operands(term, "mul")[0], Constant)
-        is_coefficient += [leads and position == 0 for position in range(len(occurrences(term)))]
-    linear = np.ones(len(distinct), dtype=bool)
-    linear[[index for index, marked in zip(indices, is_coefficient, strict=True) if not marked]] = False
-    return linear
+    def digits(self, logarithmic: Sequence[bool] = ()) -> float:
+        """Return the nats that state the constants, which is their `occam_factor`."""
+        return occam_factor(self.expressions, self.curvature, logarithmic)
 
 
 def newton_step(gradient: Array, curvature: Array, damping: Array | float = 0.0) -> Array:
     """Return −(H + damping · diag H)⁻¹ g, the damped step to the minimum of a quadratic."""
-    scale = _scale(curvature)
+    scale = unit_scale(curvature)
     system = curvature / scale / scale[:, None]
     system.flat[:: len(scale) + 1] += damping + 100 * _MIN_EIGENVALUE
     return -np.linalg.solve(system, gradient / scale) / scale

@@ -9,27 +9,37 @@ from typing import Literal
 import numpy as np
 
 from eqdisc.arrays import Array
-from eqdisc.formulas.constants import constant_indices, constants, index_constants, replace_constants
+from eqdisc.formulas.constants import (
+    coefficient_mask,
+    constant_indices,
+    constants,
+    index_constants,
+    replace_constants,
+)
+from eqdisc.formulas.dimensions import constant_dimensions
 from eqdisc.formulas.expression import (
     Apply,
     Constant,
     Expression,
     Number,
+    add,
     build,
     multiply,
+    operands,
     variables,
     with_tree,
 )
 from eqdisc.formulas.length import (
     COINCIDENCE_NATS,
     NATS_PER_CONSTANT,
-    NATS_PER_FITTED_EXPONENT,
-    NATS_PER_SYMBOL,
+    NATS_PER_TERM,
     SIMPLE_EXPONENTS,
     SIMPLE_FACTORS,
+    exponent_length,
 )
 from eqdisc.formulas.simplification import replace_at, simplify, subtrees
-from eqdisc.symbolic.fitting.least_squares import Fit, Objective, coefficient_mask, refit
+from eqdisc.symbolic.fitting.least_squares import Fit, Objective, refit
+from eqdisc.symbolic.fitting.occam import OFFSET, prior_widths
 from eqdisc.symbolic.stepwise import eliminate
 
 # However short it makes the formula, a value that loses more than this (3.3 standard errors) is refused.
@@ -43,8 +53,16 @@ LOSS_TOLERANCE = 0.02
 _REFIT_STEPS = 15
 # The relative standard error beyond which a constant is too vague to be recognised.
 _MAX_RELATIVE_ERROR = 0.08
+# The relative standard errors below which ±1, and any simple value, is no accident of the units.
+_RATIO_ERROR, _EXACT_ERROR = 0.02, 1e-5
 
 FormulaCheck = Callable[[Expression], bool]
+# Which constants may snap to a simple value, beside exponents. Any may snap to 0, which takes a part away.
+#   exponents: none.
+#   pure: those that have no unit, whatever the units of the columns. Forms are compared in this state.
+#   plain: also a ratio of like terms to ±1, and any that is known too closely to be simple by chance.
+#   all: any, as the formula is in consistent units.
+Scope = Literal["exponents", "pure", "plain", "all"]
 _Role = Literal["exponent", "factor", "term"]
 
 
@@ -62,16 +80,17 @@ class _Snap:
 def _simple_values(role: _Role, coincidence: float) -> tuple[Array, Array]:
     """Return the values to which a constant in this role may snap, and the nats that each saves."""
     if role == "exponent":
-        costs = SIMPLE_EXPONENTS
-        constant_cost = NATS_PER_CONSTANT + NATS_PER_FITTED_EXPONENT
+        exponents = [sign * size for size in SIMPLE_EXPONENTS for sign in (1, -1)]
+        savings = {value: exponent_length(None) - exponent_length(value) for value in exponents}
     else:
-        costs = {size: cost if size == 1 else cost + coincidence for size, cost in SIMPLE_FACTORS.items()}
-        constant_cost = NATS_PER_CONSTANT
-    savings = {sign * size: -cost for size, cost in costs.items() for sign in (1, -1)}
-    # A number that need not be written takes its operator with it.
-    pair = 2 * NATS_PER_SYMBOL
-    savings |= {0.0: pair} if role == "term" else {0.0: 2 * pair, 1.0: pair, -1.0: pair}
-    return np.array(list(savings)), constant_cost + np.array(list(savings.values()))
+        savings = {
+            sign * size: -cost - (0.0 if size == 1 else coincidence)
+            for size, cost in SIMPLE_FACTORS.items()
+            for sign in (1, -1)
+        }
+    # With 0 a part of the formula goes too.
+    savings[0.0] = NATS_PER_TERM * (1 if role == "term" else 3)
+    return np.array(list(savings)), NATS_PER_CONSTANT + np.array(list(savings.values()))
 
 
 def _roles(expressions: Sequence[Expression]) -> dict[int, _Role]:
@@ -100,14 +119,23 @@ class _SnapPlanner:
         values: The mean of the constants, conditioned on the snaps.
     """
 
-    def __init__(self, fit: Fit, refused: set[tuple[int, float]], factors: bool, coincidence: float) -> None:
+    def __init__(
+        self,
+        fit: Fit,
+        refused: set[tuple[int, float]],
+        scope: Scope,
+        logarithmic: Sequence[bool],
+        coincidence: float,
+    ) -> None:
         self.snaps: list[_Snap] = []
         self.values = constants(*fit.expressions)
         self._covariance = fit.covariance
         self._roles = _roles(fit.expressions)
         self._linear = coefficient_mask(fit.expressions)
         self._refused = refused
-        self._factors = factors
+        self._scope = scope
+        self._dimensions = constant_dimensions(fit.expressions)
+        self._is_offset = prior_widths(fit.expressions, logarithmic)[0] == OFFSET
         self._coincidence = coincidence
 
     def plan(self, limit: int) -> tuple[list[_Snap], Array]:
@@ -127,6 +155,18 @@ class _SnapPlanner:
     def _variance(self, index: int) -> float:
         return max(self._covariance[index, index], 1e-300)
 
+    def _in_scope(self, index: int, targets: Array) -> Array:
+        """Mark the simple values that a constant may take."""
+        scope, error = self._scope, math.sqrt(self._variance(index))
+        if scope == "all" or (
+            scope != "exponents" and self._dimensions.pure[index] and not self._is_offset[index]
+        ):
+            return np.ones(len(targets), dtype=bool)
+        is_ratio = self._dimensions.ratios[index] and not self._is_offset[index] and error < _RATIO_ERROR
+        return (scope == "plain") & (
+            (error < _EXACT_ERROR * np.abs(targets).clip(1)) | (is_ratio & (np.abs(targets) == 1))
+        )
+
     def _best_snap(self, index: int) -> _Snap:
         """Return the simple value that saves most: the constant and its digits, less (Δvalue)²/2σ²."""
         role, value, variance = self._roles[index], self.values[index], self._variance(index)
@@ -138,15 +178,17 @@ class _SnapPlanner:
             barred = losses > _MAX_CHANCE_LOSS
         else:
             barred = hoped_losses > _MAX_SNAP_LOSS
-        if role != "exponent" and not self._factors:
-            barred[:] = True
+        if role != "exponent":
+            barred |= ~self._in_scope(index, targets)
         # A vague constant is near some simple value whatever it is, so only 0 and 1 mean anything.
         if role != "exponent" and variance > (_MAX_RELATIVE_ERROR * value) ** 2:
             barred |= targets != math.copysign(1, value)
             # A term's size is a finding whose error a 1 would hide, unless it is not determined at all.
             if self._linear[index] and variance < value**2:
                 barred[:] = True
-        gains[barred & (targets != 0)] = -np.inf
+        # An offset of 0 is one choice of the unit under its logarithm.
+        is_offset = self._is_offset[index] and not self._in_scope(index, np.ones(1)).all()
+        gains[(barred & (targets != 0)) | is_offset] = -np.inf
         for refused_index, refused_value in self._refused:
             if refused_index == index:
                 gains[targets == refused_value] = -np.inf
@@ -190,22 +232,23 @@ def snap(
     objective: Objective,
     allowed: FormulaCheck = lambda _: True,
     failures: int = 6,
-    factors: bool = True,
+    scope: Scope = "pure",
+    logarithmic: Sequence[bool] = (),
 ) -> Fit:
     """Fix constants at simple values, 0 among them, wherever that shortens the description.
 
     Args:
         allowed: A check, such as for poles, that each new formula must pass.
         failures: How many snaps may look good and turn out bad before the search ends.
-        factors: False lets only exponents snap to anything but 0.
+        logarithmic: Marks the formulas that are the logarithms of what they describe.
     """
     refused: set[tuple[int, float]] = set()
     limit = len(fit.curvature)
     while math.isfinite(fit.loss) and failures > 0:
         with np.errstate(all="ignore"):
-            plan, values = _SnapPlanner(fit, refused, factors, coincidence=0.0).plan(limit)
+            plan, values = _SnapPlanner(fit, refused, scope, logarithmic, coincidence=0.0).plan(limit)
             if _may_be_coincidence(fit, plan):
-                plan, values = _SnapPlanner(fit, refused, factors, COINCIDENCE_NATS).plan(limit)
+                plan, values = _SnapPlanner(fit, refused, scope, logarithmic, COINCIDENCE_NATS).plan(limit)
         if not plan:
             break
         trial = _try_refit(_apply_plan(fit, plan, values), objective, allowed)
@@ -255,3 +298,22 @@ def unsnap(expression: Expression, keep_ones: bool = False) -> Expression:
         case Apply(operator, arguments):
             return build(operator, [unsnap(argument, keep_ones) for argument in arguments])
     return expression
+
+
+def with_coefficients(expression: Expression) -> Expression:
+    """Give each term of each sum and argument a fitted coefficient, so that the form holds in any units."""
+
+    def factor(node: Expression) -> Expression:
+        match node:
+            case Apply("pow", (Apply("add") as base, exponent)):
+                return with_coefficients(base) ** exponent
+            case Apply("pow", (base, exponent)):
+                return multiply(*map(factor, operands(base, "mul"))) ** exponent
+            case Apply("add"):
+                return with_coefficients(node)
+            case Apply(function, (argument,)):
+                return build(function, [with_coefficients(argument)])
+        return node
+
+    terms = operands(expression, "add")
+    return add(*(multiply(Constant(1.0), *map(factor, operands(term, "mul"))) for term in terms))

@@ -47,7 +47,7 @@ def test_with_noise_the_forms_that_fit_as_well_are_listed(noisy_milling):
 
 def test_constants_and_their_errors_equal_least_squares_on_the_tracks():
     tracks = snapshots(lambda x, v: 1.17 * pair_rate(x, bump) - 0.37 * v, noise=0.02)
-    formula = InteractionGP().fit(tracks).distil("builtin")
+    formula = InteractionGP().fit(tracks).distil("builtin").refine(fix={"c2": -1})
     x, v, a = (tracks[[p + "x", p + "y"]].to_numpy().reshape(40, 10, 2) for p in ("", "v", "a"))
     design = np.column_stack([pair_rate(x, lambda r: np.exp(-r * r)).ravel(), -v.ravel()])
     values, squares, *_ = np.linalg.lstsq(design, a.ravel(), rcond=None)

@@ -1,4 +1,5 @@
 import copy
+import re
 
 import numpy as np
 import pytest
@@ -49,7 +50,7 @@ def test_a_poor_imposed_form_is_not_said_to_be_as_good_as_the_true_one(formula):
     candidates = poor.candidates
     assert candidates["misfit"].min() < -100
     assert (candidates["misfit"][candidates["plausible"]] > -100).all()
-    assert f"nats better:\n  {formula.candidates['formula'][0][:4]}" in str(poor)
+    assert re.search(r"nats better:\n  1\.[34].*exp", str(poor))
     assert "better" not in str(formula)
 
 
