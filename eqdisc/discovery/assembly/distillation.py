@@ -11,7 +11,7 @@ import numpy as np
 from eqdisc import progress
 from eqdisc.discovery.assembly.additive import AdditiveAssembler, suggest
 from eqdisc.discovery.assembly.equivalence import has_same_form
-from eqdisc.discovery.assembly.joint import JointSearch, can_search_jointly, is_plain_sum, joint_inputs
+from eqdisc.discovery.assembly.joint import JointSearch, can_search_jointly, joint_inputs
 from eqdisc.discovery.assembly.noise import best_noise, is_replaceable, with_plainest_family
 from eqdisc.discovery.assembly.reparameterisation import reparameterisations
 from eqdisc.discovery.equation import Settings, has_levels
@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from eqdisc.gp import AdditiveGP
 
 _FINALISTS = 4
+# In nats.
+_SHORTER = 4.0
 _COUNTED_ROWS = 1000
 # In nats. Snapping can shorten an equation by about this much, and so change the order of near rivals.
 _SNAP_GAIN = 12.0
@@ -130,6 +132,12 @@ class Distiller:
             return []
         with progress.step("Searching for one formula of all the inputs"):
             equations = self._joint_search(additive, inputs).equations(self.irls)
+        # A sum keeps its terms, which match the GP's components, unless another spelling is clearly shorter.
+        equations = [
+            f
+            for f in equations
+            if f.model or f.cost() < additive.cost() - _SHORTER or not has_same_form(f, additive)
+        ]
         fitter = additive.fitter
         # They are held to the standard of an approximation, unless one of them explains all.
         if not equations or not fitter.guarded or cheapest(equations).dispersion.design_effect == 1:
@@ -145,7 +153,7 @@ class Distiller:
             shares.setdefault(name, 1 / MAX_JOINT_INPUTS)
         inputs = joint_inputs(additive, self.irls, shares, numeric_inputs(self.model.schema_))
         must_be_additive = self.settings.max_order == 1 and len(inputs) > 1
-        return () if not inputs or must_be_additive or is_plain_sum(additive, inputs) else inputs
+        return () if must_be_additive else inputs
 
     def _joint_search(self, additive: FittedEquation, inputs: tuple[str, ...]) -> JointSearch:
         return JointSearch(additive, inputs, self.search, self.settings)

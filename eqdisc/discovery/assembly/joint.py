@@ -23,9 +23,7 @@ from eqdisc.formulas.length import approximate_length
 from eqdisc.likelihoods import ARRAYS, Likelihood
 from eqdisc.likelihoods.links import LOG, LOGIT
 from eqdisc.symbolic.engine import Candidate, Searcher, SearchTarget
-from eqdisc.symbolic.evidence import has_residual_pattern
 from eqdisc.symbolic.front import RIVAL_NATS, pareto_front
-from eqdisc.symbolic.library import terms_of
 
 # The share of the GP's variance that the searched inputs must hold.
 _MIN_HELD = 0.97
@@ -33,8 +31,6 @@ _MIN_HELD = 0.97
 _FEW_ROWS = 50
 # The share of the variance that the GP must explain. In more noise, rows cannot show a form of many inputs.
 _MIN_EXPLAINED = 0.7
-# From so many rows the GP knows each component well enough to name its form.
-_MANY_ROWS = 2000
 _MAX_ROWS = 10_000
 _GUESSES, _FINISHES = 10, 2
 # A sum with more constants than this is a patchwork, and no start for a search.
@@ -70,18 +66,6 @@ def joint_inputs(
         return ()
     has_pattern = dispersion(additive.equation, additive.problem, inputs).design_effect > 1
     return inputs if has_pattern or _has_strong_signal(additive.likelihood, rows.y, irls) else ()
-
-
-def is_plain_sum(additive: FittedEquation, inputs: tuple[str, ...]) -> bool:
-    """Tell whether a sum with no more terms than inputs explains all. A patchwork would need more."""
-    centre, problem, likelihood = additive.centre, additive.problem, additive.likelihood
-    terms = len(terms_of(additive.trees[likelihood.centre]))
-    if len(problem.rows) < _MANY_ROWS or not _is_formula_of(additive, inputs):
-        return False
-    if not 2 < terms <= len(variables(centre)):
-        return False
-    target = _weighted_target(additive.likelihood, problem.rows, problem.irls(additive.equation), inputs)
-    return not has_residual_pattern(centre, target)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The engine that needs no Julia: a quality–diversity search over forms, with a compiled inner loop.
 
 - `problem`: the target in columns of size near 1. `spelling` leads back to the user's units.
+- `sketch`: many noisy rows as a few precise points.
 - `grammar`, `normal_form`: the prior as tables, and the one program of each form.
 - `seeds`, `mutation`, `edits`, `exponents`: what proposes forms. `atoms` has the libraries of the edits.
 - `offspring`: makes and fits a generation, on all cores.

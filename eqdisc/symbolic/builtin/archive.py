@@ -74,8 +74,8 @@ class Archive:
         """Keep each allowed fit that is the best of its cell, or near the best of all."""
         data, forms, outcomes = self._data, children.forms, children.outcomes
         misfits, poles = outcomes["misfit"], outcomes["poles"]
-        log_misfits = np.log(misfits + (data.floor if data.noisy else 10 / data.sample_size)) / 2
-        lengths = forms["length"] + (poles * _POLE_NATS if data.noisy else np.where(poles, 1e3, 0))
+        log_misfits = np.log(misfits + data.floor) / 2
+        lengths = forms["length"] + poles * _POLE_NATS
         costs = data.sample_size * (log_misfits if data.noisy else misfits / 2) + outcomes["occam"] + lengths
         inputs = sum((forms["kinds"] >> INPUT_SHIFT + bit) & 1 for bit in range(len(data.columns) // 2))
         niches = (forms["kinds"] & _KIND_MASK) * 16 + inputs
@@ -139,7 +139,7 @@ class Archive:
         """Return each elite's cost as if from a random number of rows, blurred; shape (count, elites)."""
         log_misfits, lengths = self._table[: len(self._elites), :2].T
         low, high = _TEMPERATURES
-        rows = low * (max(high, self._data.sample_size) / low) ** self._rng.random((count, 1))
+        rows = low * (high / low) ** self._rng.random((count, 1))
         # Gumbel noise, from a pool, since drawing it would take most of the time.
         noise = self._rng.gumbel(size=len(lengths) + count)
         blur = np.lib.stride_tricks.sliding_window_view(noise, len(lengths))[:count]

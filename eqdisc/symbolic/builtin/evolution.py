@@ -82,7 +82,7 @@ class Evolution:
         # With fewer than two rows a constant, a form may fit by luck.
         length, count = (
             _MAX_LENGTH + _MAX_LENGTH_PER_INPUT * len(target.inputs),
-            max(len(target.values) // 2, 1),
+            max(len(problem.values) // 2, 1),
         )
         self._limits = [Limits(length, count, np.zeros(_KEYS, np.uint8)) for _ in models]
         self._waiting = [Batch() for _ in models]
@@ -100,10 +100,10 @@ class Evolution:
     def best(self) -> Entry:
         return self.archives[self.leader].best
 
-    def seed(self, programs: Sequence[Code]) -> None:
-        """Fit these programs under each model of the noise, and their roundings too."""
-        for batch in self._waiting:
-            batch.add(programs, _ANY_STARTS, math.inf)
+    def seed(self, programs: Sequence[Code], models: Sequence[int] = ()) -> None:
+        """Fit these programs, and their roundings too, under some models of the noise or else all."""
+        for model in models or range(len(self.archives)):
+            self._waiting[model].add(dict.fromkeys(programs), _ANY_STARTS, math.inf)
         self.finish()
 
     def finish(self) -> None:
@@ -181,8 +181,10 @@ class Evolution:
         self.fits += np.count_nonzero(work)
         self.work += len(work) / 2 + work.sum() * len(data.response) / _INSTRUCTIONS_PER_FIT
         allowed = (forms["kinds"] & grammar.barred == 0) & (forms["length"] <= self._limits[model].length)
+        # Only raw values can show a pole.
+        allowed &= self.problem.target.noisy | (children.outcomes["poles"] == 0)
         self.archives[model].offer(children, allowed)
         relaxed = np.flatnonzero((misfits < batch.bars) & (forms["kinds"] & ANY_POWER > 0))
         for index in relaxed[np.argsort(misfits[relaxed], kind="stable")[:_ROUNDED]]:
-            bar = min(batch.bars[index], 2 * misfits[index] + 1e3 * data.floor)
+            bar = min(batch.bars[index], 2 * misfits[index] + data.floor * (1e3 if data.noisy else 1))
             self._waiting[model].add(roundings(children.code(index), grammar.positive), _GUIDED_STARTS, bar)

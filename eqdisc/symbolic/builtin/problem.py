@@ -1,11 +1,12 @@
 """A target as the search sees it: inputs and values of size near 1, under each model of the noise."""
 
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from eqdisc.arrays import Array
-from eqdisc.symbolic.builtin.grammar import grammar_for
+from eqdisc.symbolic.builtin.grammar import Grammar, grammar_for
 from eqdisc.symbolic.builtin.spelling import Normalisation
 from eqdisc.symbolic.engine import EXACT_ERROR, SearchTarget
 from eqdisc.symbolic.fitting.compiled import LeastSquaresData
@@ -22,37 +23,68 @@ def _typical_size(values: Array) -> float:
     return float(np.median(sizes)) * (1 if values.max() > 0 else -1) if len(sizes) else 1.0
 
 
-def _rounded(values: Array, bits: int = _DATA_BITS) -> Array:
+def rounded(values: Array, bits: int = _DATA_BITS) -> Array:
     fractions, exponents = np.frexp(values)
     return np.ldexp(np.round(fractions * 2.0**bits), exponents - bits)
 
 
+def _within_errors(values: Array, sd: Array) -> tuple[Array, Array]:
+    """Return values and their errors, both rounded to a small part of those errors."""
+    step = rounded(sd, _ERROR_BITS) / 2**_ERROR_BITS
+    return np.round(values / step) * step, step * 2**_ERROR_BITS
+
+
+@dataclass(frozen=True, eq=False)
 class SearchProblem:
-    """The first `count` points of a target, and its values there under each model of the noise.
+    """Some points of a target, and values there.
 
     Attributes:
-        columns: The scaled inputs, and then the logarithms of their sizes.
+        columns: The normalised inputs, and then the logarithms of their sizes.
+        sample_size: How many independent measurements the points are worth.
+        chance: The misfit that the right form leaves, if the errors `sd` are known. It is 0 for raw values,
+            whose errors are known only up to a factor.
     """
 
-    def __init__(self, whole: SearchTarget, count: int) -> None:
-        sizes = [_typical_size(column) for column in whole.points.T]
-        scaled = _rounded(whole.points / sizes).T
+    target: SearchTarget
+    normalisation: Normalisation
+    grammar: Grammar
+    columns: Array
+    values: Array
+    sd: Array
+    sample_size: float
+    chance: float
+
+    @classmethod
+    def of(cls, target: SearchTarget) -> "SearchProblem":
+        sizes, size = [_typical_size(column) for column in target.points.T], _typical_size(target.values)
+        scaled = rounded(target.points / sizes).T
         positive = scaled.min(axis=1) >= 0
         # Raw values may show a pole at 0, between an input's two signs.
-        divides = scaled.all(axis=1) & (positive | whole.noisy)
-        self.normalisation = Normalisation(
-            whole.inputs, sizes, positive.tolist(), _typical_size(whole.values)
+        grammar = grammar_for(positive, scaled.all(axis=1) & (positive | target.noisy), target.operators)
+        normalisation = Normalisation(target.inputs, sizes, positive.tolist(), size)
+        values, sd = target.values / size, target.sd / abs(size)
+        values, sd = (
+            (rounded(values), sd / _geometric_mean(sd)) if target.noisy else _within_errors(values, sd)
         )
-        self.grammar = grammar_for(positive, divides, whole.operators)
-        self.target, self.columns = whole.head(count), with_logarithms(scaled[:, :count])
-        self.values = _rounded(self.target.values / self.normalisation.target_size)
-        self._sd = self.target.sd / abs(self.normalisation.target_size)
-        if whole.noisy:
-            self._sd = self._sd / _geometric_mean(self._sd)
-        else:
-            self._sd = _rounded(self._sd, _ERROR_BITS)
-            step = self._sd / 2**_ERROR_BITS
-            self.values = np.round(self.target.values / self.normalisation.target_size / step) * step
+        columns, chance = with_logarithms(scaled), 0.0 if target.noisy else 1.0
+        return cls(target, normalisation, grammar, columns, values, sd, target.sample_size, chance)
+
+    @property
+    def is_raw(self) -> bool:
+        return self.chance == 0
+
+    def head(self, count: int) -> "SearchProblem":
+        """Return the problem on the first `count` of raw values, which are in random order."""
+        target, columns = self.target.head(count), self.columns[:, :count].copy()
+        values, sd = self.values[:count], self.sd[:count]
+        return replace(
+            self, target=target, columns=columns, values=values, sd=sd, sample_size=target.sample_size
+        )
+
+    def at_points(self, index: Array, values: Array, sd: Array, chance: float) -> "SearchProblem":
+        """Return the problem of values with known errors, at some of the points."""
+        (values, sd), columns = _within_errors(values, sd), np.ascontiguousarray(self.columns[:, index])
+        return replace(self, columns=columns, values=values, sd=sd, chance=chance)
 
     @cached_property
     def power_law(self) -> tuple[float, Array]:
@@ -70,10 +102,10 @@ class SearchProblem:
         Under a logarithm each wrong sign is a cliff, and in absolute terms the few largest values are all
         that counts. The envelope shows a way between the two.
         """
-        target, size, sd = self.target, abs(self.normalisation.target_size), self._sd
+        target, size, sd = self.target, abs(self.normalisation.target_size), self.sd
         models = [self._observations(1 / sd, 0.0)]
-        if target.relative:
-            knee = float(_rounded(np.array(target.knee / size)))
+        if target.relative and self.is_raw:
+            knee = float(rounded(np.array(target.knee / size)))
             models.append(self._observations(_geometric_mean(np.hypot(self.values, knee)) / sd, knee))
             envelope = np.exp(self.power_law[1] @ self.columns[len(target.inputs) :])
             if self.values.min() < 0 and envelope.min() > 0 and 1 < np.log(envelope).std() < np.inf:
@@ -81,13 +113,13 @@ class SearchProblem:
         return models
 
     def _observations(self, weights: Array, knee: float) -> LeastSquaresData:
-        target, weights = self.target, _rounded(weights, _WEIGHT_BITS)
-        floor = np.mean((EXACT_ERROR * weights * (1.0 if knee else self.values)) ** 2) + 1e-300
+        target, weights = self.target, rounded(weights, _WEIGHT_BITS)
+        floor = self.chance or np.mean((EXACT_ERROR * weights * (1.0 if knee else self.values)) ** 2) + 1e-300
         free = target.free_directions.T if target.has_free_part else np.zeros((0, len(weights)))
         response = np.arcsinh(self.values / knee) if knee else self.values
-        sample_size, free = float(target.sample_size), np.ascontiguousarray(free)
+        sample_size, free = float(self.sample_size), np.ascontiguousarray(free)
         return LeastSquaresData(
-            self.columns, response, weights, knee, free, sample_size, float(floor), target.noisy
+            self.columns, response, weights, knee, free, sample_size, float(floor), self.is_raw
         )
 
 

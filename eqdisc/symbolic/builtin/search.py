@@ -14,17 +14,23 @@ from eqdisc.symbolic.builtin.archive import Entry
 from eqdisc.symbolic.builtin.evolution import Evolution
 from eqdisc.symbolic.builtin.grammar import INPUT_SHIFT
 from eqdisc.symbolic.builtin.problem import SearchProblem
+from eqdisc.symbolic.builtin.sketch import sketch
 from eqdisc.symbolic.engine import Candidate, Engine, SearchTarget
 from eqdisc.symbolic.evidence import has_residual_pattern
-from eqdisc.symbolic.fitting.programs import THREADS
+from eqdisc.symbolic.fitting.programs import THREADS, Code
+from eqdisc.symbolic.front import RIVAL_NATS
 
 # The most work of a search at normal effort, in small fits. It is counted, so that a result can be repeated.
 _BUDGET = 500_000
 # The share of it for a curve with known errors, for a component, of which there are many and in which the
 # rows get a say later, and for going on from an earlier search's formulas.
 _CURVE_SHARE, _COMPONENT_SHARE, _FINISHING_SHARE = 0.2, 0.008, 0.2
-# Raw values are searched on so many rows, with this share of the budget, and last on all.
-_STAGES = ((160, 1.0), (1600, 0.5), (math.inf, 0.1))
+# Raw values are searched on so many rows first. Beyond the second number, the rest are searched as a sketch.
+_FIRST_ROWS, _SKETCHED_ROWS = 160, 1000
+# The most sketches, the forms about which each is made, and the share of the budget for each later stage.
+_SKETCHES, _SKETCHED_FORMS, _LATER_SHARE = 3, 4, 0.5
+# A misfit of so many times that of chance shows a pattern.
+_BEYOND_CHANCE = 1.5
 # The share of the budget for which a product of inputs must stand, and the nats more that make it e-fold.
 _PATIENCE, _PATIENCE_NATS = 0.012, 6.0
 # In nats: the margin that halves the patience. However wide it is, this share is left.
@@ -55,24 +61,37 @@ class BuiltinEngine(Engine):
 
 
 def _evolve_in_stages(target: SearchTarget, pool: Executor) -> Evolution:
+    """Search a few of the raw values first, and then all of them or their sketch."""
     share = 1.0 if target.noisy else _COMPONENT_SHARE if target.has_free_part else _CURVE_SHARE
     budget = _BUDGET * target.effort * share * (1.0 if target.from_scratch else _FINISHING_SHARE)
-    rows, evolution = len(target.values), None
-    for size, stage_share in _STAGES:
-        # A stage with most of the rows might as well have all.
-        is_last = not target.noisy or rows <= 2 * size
-        problem = SearchProblem(target, rows if is_last else int(size))
-        survivors = evolution.survivors() if evolution else map(problem.normalisation.program, target.guesses)
-        settled_key, evolution = evolution.best.key if evolution else 0, Evolution(problem, pool)
-        evolution.seed([*survivors, *seeds.power_laws(problem)])
-        _evolve(evolution, budget * stage_share, settled_key)
-        if is_last:
+    problem, rows = SearchProblem.of(target), len(target.values)
+    guesses = [problem.normalisation.program(guess) for guess in target.guesses]
+
+    def started(problem: SearchProblem, forms: Iterable[Code]) -> Evolution:
+        evolution = Evolution(problem, pool)
+        evolution.seed([*forms, *seeds.power_laws(problem)])
+        return evolution
+
+    if not target.noisy or rows <= 2 * _FIRST_ROWS:
+        return _evolve(started(problem, guesses), budget)
+    first = started(problem.head(_FIRST_ROWS), guesses)
+    _evolve(first, budget if rows <= _SKETCHED_ROWS else budget * _LATER_SHARE)
+    whole, settled = started(problem, [*first.survivors(), *guesses]), first.best.key
+    if rows <= _SKETCHED_ROWS:
+        return _evolve(whole, budget * _LATER_SHARE, settled)
+    for _ in range(_SKETCHES):
+        leaders = [entry.code for entry in whole.archives[whole.leader].rivals()[:_SKETCHED_FORMS]]
+        small = started(sketch(problem, whole.leader, leaders), whole.survivors())
+        cost = whole.best.cost
+        whole.seed(_evolve(small, budget * _LATER_SHARE, settled).survivors(), [whole.leader])
+        # A sketch is true only near the forms that it was made about.
+        if whole.best.cost > cost - RIVAL_NATS:
             break
-    assert evolution
-    return evolution
+        settled = whole.best.key
+    return whole
 
 
-def _evolve(evolution: Evolution, budget: float, settled_key: int) -> None:
+def _evolve(evolution: Evolution, budget: float, settled_key: int = 0) -> Evolution:
     """Run generations until the best form is settled, or the budget is spent.
 
     Args:
@@ -80,7 +99,7 @@ def _evolve(evolution: Evolution, budget: float, settled_key: int) -> None:
     """
     problem = evolution.problem
     leaves_pattern = cache(partial(_leaves_pattern, problem))
-    most = min(_MUTANTS * min(1, 2 * _STAGES[0][0] / len(problem.values)), budget / 8)
+    most = min(_MUTANTS * min(1, 2 * _FIRST_ROWS / len(problem.values)), budget / 8)
     for generation in count(1):
         if generation == _SEEDED and not problem.target.has_free_part:
             evolution.add_seeds()
@@ -94,6 +113,7 @@ def _evolve(evolution: Evolution, budget: float, settled_key: int) -> None:
         if generation > 1 and (evolution.work > budget or (is_quiet and not leaves_pattern(best))):
             break
     evolution.finish()
+    return evolution
 
 
 def _patience(best: Entry, margin: float) -> float:
@@ -111,8 +131,9 @@ def _patience(best: Entry, margin: float) -> float:
 
 
 def _leaves_pattern(problem: SearchProblem, entry: Entry) -> bool:
-    target, formula = problem.target, problem.normalisation.formula(entry.code)
-    return has_residual_pattern(formula, target) if target.noisy else target.misfit(formula) > 1
+    if not problem.is_raw:
+        return entry.misfit > _BEYOND_CHANCE * problem.chance
+    return has_residual_pattern(problem.normalisation.formula(entry.code), problem.target)
 
 
 def _finalists(evolution: Evolution) -> list[Expression]:

@@ -17,7 +17,7 @@ POINTS = RNG.uniform([1e5, -3e-4, -9.0], [9e5, 3e-4, -2.0], (40, 3))
 TARGET = SearchTarget(
     ("x", "y", "z"), POINTS, RNG.normal(7e9, 1e9, 40), np.ones(40), sample_size=40, noisy=True
 )
-PROBLEM = SearchProblem(TARGET, 40)
+PROBLEM = SearchProblem.of(TARGET)
 
 
 def formula_of(text):
