@@ -100,17 +100,30 @@ def _simplify_sum(node: Expression) -> Expression:
     return add(*(_fold(add(*coefficients)) * shape for shape, coefficients in by_shape.items()))
 
 
+def _split_bracket(total: Expression) -> tuple[float, Expression]:
+    """Write a sum of fitted terms as its size times one in which a coefficient is ±1: K + x, but 1 + c·x²."""
+    pairs = [split_coefficient(term) for term in operands(total, "add")]
+    shapes = [shape for _, shape in pairs]
+    is_shift = len(shapes) == 2 and ONE in shapes
+
+    def merit(index: int) -> tuple[bool, ...]:
+        # A constant beside a logarithm takes up its unit, so it must stay fitted.
+        shape = shapes[index]
+        return is_logarithm_of_unit(shape), is_shift and isinstance(shape, Variable), shape == ONE
+
+    pivot = max(range(len(pairs)), key=merit)
+    if not 0 < (size := abs(pairs[pivot][0].value)) < math.inf:
+        return 1.0, total
+    terms = [Constant(coefficient.value / size) * shape for coefficient, shape in pairs]
+    terms[pivot] = math.copysign(1, pairs[pivot][0].value) * shapes[pivot]
+    return size, add(*terms)
+
+
 def _split_scale(base: Expression, exponent: Expression) -> tuple[Scalar, Expression]:
     """Split base^exponent into a number and a factor with one fitted constant fewer, if one is spare."""
-    if is_call(base, "add") and _has_fitted_coefficients(base) and _is_scalar(exponent):
-        pairs = [split_coefficient(term) for term in operands(base, "add")]
-        # A constant beside a logarithm takes up its unit, so it must stay fitted.
-        pivot = max(range(len(pairs)), key=lambda i: (is_logarithm_of_unit(pairs[i][1]), pairs[i][1] == ONE))
-        size = abs(pairs[pivot][0].value)
-        if size > 0:
-            terms = [Constant(coefficient.value / size) * shape for coefficient, shape in pairs]
-            terms[pivot] = math.copysign(1, pairs[pivot][0].value) * pairs[pivot][1]
-            return _fold(power(Constant(size), exponent)), power(add(*terms), exponent)
+    if _is_scalar(exponent) and not isinstance(base, Scalar) and _has_fitted_coefficients(base):
+        size, bracket = _split_bracket(base)
+        return _fold(power(Constant(size), exponent)), power(bracket, exponent)
     if isinstance(base, Apply) and base.operator == "exp" and exponent == ONE:
         offsets, terms = _split_scalars(operands(base.arguments[0], "add"))
         if offsets:
@@ -121,6 +134,22 @@ def _split_scale(base: Expression, exponent: Expression) -> tuple[Scalar, Expres
 def _factor_order(factor: Expression) -> tuple[bool, bool]:
     """Sort constants first, and powers of inputs next."""
     return not isinstance(factor, Constant), not isinstance(split_power(factor)[0], Variable)
+
+
+def _with_fewest_minuses(
+    coefficient: Constant, factors: list[Expression]
+) -> tuple[Constant, list[Expression]]:
+    """Turn each bracket under a whole power so that it has few minus signs, and the product none in front."""
+    value, turned = coefficient.value, []
+    for base, exponent in map(split_power, factors):
+        if is_call(base, "add") and isinstance(exponent, Number) and exponent.value % 1 == 0:
+            excess = sum(1 if split_sign(term)[0] else -1 for term in operands(base, "add"))
+            is_odd = exponent.value % 2 == 1
+            if excess > 0 or (excess == 0 and is_odd and value < 0):
+                base, value = _distribute(base, Number(-1.0)), -value if is_odd else value
+            base = add(*sorted(operands(base, "add"), key=lambda term: split_sign(term)[0]))
+        turned.append(power(base, exponent))
+    return Constant(value), turned
 
 
 def _simplify_product(node: Expression) -> Expression:
@@ -135,6 +164,8 @@ def _simplify_product(node: Expression) -> Expression:
         scale, factor = _split_scale(base, exponent) if is_fitted else (ONE, power(base, exponent))
         coefficient = coefficient if scale == ONE else _fold(coefficient * scale)
         factors.append(factor)
+    if isinstance(coefficient, Constant):
+        coefficient, factors = _with_fewest_minuses(coefficient, factors)
     if len(factors) == 1 and is_call(factors[0], "add"):
         fixed = [term for term in operands(factors[0], "add") if not _has_fitted_coefficients(term)]
         # One constant before several fixed terms is a tie, which multiplying out would undo.
@@ -194,12 +225,11 @@ def _simplify_call(function: str, argument: Expression) -> Expression:
     if function == "log":
         if isinstance(argument, Apply) and argument.operator == "exp":
             return argument.arguments[0]
-        coefficient, shape = (
-            _split_scale(argument, ONE) if is_call(argument, "add") else split_coefficient(argument)
-        )
-        if isinstance(coefficient, Constant) and coefficient.value:
-            sign = math.copysign(1, coefficient.value)
-            return Constant(math.log(abs(coefficient.value))) + call("log", sign * shape)
+    if function in ("log", "abs", "hinge") and _has_fitted_coefficients(argument):
+        size, bracket = _split_bracket(argument)
+        if function == "log":
+            return Constant(math.log(size)) + call("log", bracket)
+        return Constant(size) * call(function, bracket)
     return call(function, argument)
 
 

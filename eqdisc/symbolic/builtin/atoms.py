@@ -175,6 +175,18 @@ def waves_of(u: Code, frequencies: Array) -> list[Family]:
     return waves
 
 
+def differences(inputs: Array) -> list[Family]:
+    """Return x − c·y and x + c·y for each pair of inputs, with c such that they vary about as much."""
+    spreads = inputs.std(axis=1)
+    return [
+        [
+            load(i) + load(j) + scale(ratio * spreads[i] / spreads[j]) + ADD
+            for ratio in (1, -1, 0.4, -0.4, 2.5, -2.5)
+        ]
+        for i, j in combinations(range(len(inputs)), 2)
+    ]
+
+
 class InnerVariables:
     """Arguments such as x, x − c·y, x/y or xyz, of which a residual may be some function."""
 
@@ -187,10 +199,7 @@ class InnerVariables:
             if np.gcd.reduce([p for _, p in row]) == 1
             and (row[0][1] > 0 or not all(divides[i] for i, _ in row))
         ]
-        spreads = columns.std(axis=1)
-        for i, j in combinations(range(len(divides)), 2):
-            weights = np.array([1, -1, 0.4, -0.4, 2.5, -2.5]) * spreads[i] / spreads[j]
-            programs += [load(i) + load(j) + scale(weight) + ADD for weight in weights]
+        programs += [program for family in differences(columns[: len(divides)]) for program in family]
         values = evaluate_programs(programs, grammar, columns)[1]
         kept = np.flatnonzero(np.isfinite(values).all(axis=1))
         self._programs, self._values = [programs[index] for index in kept], values[kept]

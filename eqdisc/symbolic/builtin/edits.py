@@ -17,6 +17,7 @@ from eqdisc.symbolic.builtin.atoms import (
     InnerVariables,
     Library,
     Regression,
+    differences,
     functions_of,
     monomials,
     waves_of,
@@ -43,6 +44,8 @@ _NOTHING = -1
 _MONOMIALS, _INNER_VARIABLES = 900, 400
 # How many atoms of each library are tried at a node.
 _TRIED = 4
+# The chance that the inner variable is a part of the form itself.
+_OWN_ARGUMENT = 0.3
 # The libraries of so many inner variables are kept.
 _KEPT = 20
 # Making a library takes as long as so many products with it.
@@ -140,8 +143,10 @@ class EditProposer:
 
     @cached_property
     def monomials(self) -> Library:
+        """The products of powers of the inputs, and the squares of their differences."""
         programs = monomials(tuple(self._grammar.divides.tolist()), _MONOMIALS).values()
-        return self._library([[program] for program in (constant(1.0), *programs)])
+        squares = [[program + raise_to(2) for program in family] for family in differences(self._inputs)]
+        return self._library([*([program] for program in (constant(1.0), *programs)), *squares])
 
     @cached_property
     def _functions(self) -> Library:
@@ -169,8 +174,8 @@ class EditProposer:
         others = [form, *(TracedForm(donor, data) for donor in donors)]
         parts = {other.subtree(node): None for other in others for node in (*other.factors, *other.terms)}
         waves, inner = self._inner_atoms(form)
-        few = [self.monomials, self._library([*([part] for part in parts), *waves])]
-        many = [*few, self._functions, inner]
+        few = [self.monomials, self._library([*([part] for part in parts), *waves]), inner]
+        many = [*few, self._functions]
         # The nats of length that are worth dividing the misfit by e².
         weight = max(data.sample_size, 20.0) ** self._rng.uniform(0.6, 1.0)
 
@@ -194,6 +199,9 @@ class EditProposer:
                 yield form.replacing(node, atom)
         for node in form.terms:
             is_top, effect = form.is_top[node], form.adjoints[node] * form.values[node]
+            if node - form.firsts[node] > 1:
+                for atom in atoms(form.replacement(node, np.ones(1)), is_top, 2):
+                    yield form.replacing(node, atom)
             for atom in atoms(form.replacement(node, form.values[node]), is_top):
                 yield form.following(node, atom + MULTIPLY)
             for atom in atoms(Regression(effect, form.response, form.tangents), is_top, 2):
@@ -207,12 +215,16 @@ class EditProposer:
                         yield relaxed(form.following(node, factor + MULTIPLY), self._nonzero)
 
     def _inner_atoms(self, form: TracedForm) -> tuple[list[Family], Library]:
-        """Return waves in the argument on which the residual most depends, and its other functions."""
+        """Return waves in an argument on which the residual depends, and its other functions."""
         # A function could enter as a term or as a factor of one. Each call looks at one of those ways.
-        factor = self._rng.choice([1.0, *(form.values[node] for node in form.terms if form.is_top[node])])
-        multiplier = form.adjoints[-1] * factor * form.secant
+        ways = [form.adjoints[-1], *(form.adjoints[node] * form.values[node] for node in form.terms)]
+        multiplier = self._rng.choice(ways) * form.secant
         regression = Regression(multiplier, form.secant_response, form.basis(multiplier[None]))
-        u, values = self._inner.best(regression)
+        if len(form.terms) and self._rng.random() < _OWN_ARGUMENT:
+            node = self._rng.choice([*form.terms, *form.sums])
+            u, values = form.subtree(node), form.values[node]
+        else:
+            u, values = self._inner.best(regression)
         frequencies = peak_frequencies(
             values, regression.residual / regression.multiplier, 2, regression.multiplier**2
         )

@@ -141,7 +141,9 @@ def _function_of(draft: Draft, start: int, grammar: Grammar) -> None:
             if operation != EXP:
                 _put(program, end, ADD, 0, 0.0)
     else:
-        _put(program, end, SCALE, FITTED, _size() / (here if _chance(0.5) else max(abs(here), abs(there))))
+        # A small argument keeps a function near its first term, and inside its domain.
+        size = _size() * (0.1 if _chance(0.25) else 1.0)
+        _put(program, end, SCALE, FITTED, size / (here if _chance(0.5) else max(abs(here), abs(there))))
         if kind < (35 if operation == BRACKET else 20):
             beside = end[0]
             _monomial(program, end, grammar)

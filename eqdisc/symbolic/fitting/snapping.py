@@ -54,13 +54,13 @@ _REFIT_STEPS = 15
 # The relative standard error beyond which a constant is too vague to be recognised.
 _MAX_RELATIVE_ERROR = 0.08
 # The relative standard errors below which ±1, and any simple value, is no accident of the units.
-_RATIO_ERROR, _EXACT_ERROR = 0.02, 1e-5
+_RATIO_ERROR, _EXACT_ERROR = 0.05, 1e-5
 
 FormulaCheck = Callable[[Expression], bool]
 # Which constants may snap to a simple value, beside exponents. Any may snap to 0, which takes a part away.
 #   exponents: none.
-#   pure: those that have no unit, whatever the units of the columns. Forms are compared in this state.
-#   plain: also a ratio of like terms to ±1, and any that is known too closely to be simple by chance.
+#   pure: those that have no unit, and a ratio of like terms to ±1. Forms are compared in this state.
+#   plain: also any that is known too closely to be simple by chance.
 #   all: any, as the formula is in consistent units.
 Scope = Literal["exponents", "pure", "plain", "all"]
 _Role = Literal["exponent", "factor", "term"]
@@ -157,15 +157,14 @@ class _SnapPlanner:
 
     def _in_scope(self, index: int, targets: Array) -> Array:
         """Mark the simple values that a constant may take."""
-        scope, error = self._scope, math.sqrt(self._variance(index))
-        if scope == "all" or (
-            scope != "exponents" and self._dimensions.pure[index] and not self._is_offset[index]
-        ):
-            return np.ones(len(targets), dtype=bool)
-        is_ratio = self._dimensions.ratios[index] and not self._is_offset[index] and error < _RATIO_ERROR
-        return (scope == "plain") & (
-            (error < _EXACT_ERROR * np.abs(targets).clip(1)) | (is_ratio & (np.abs(targets) == 1))
-        )
+        scope, error, dimensions = self._scope, math.sqrt(self._variance(index)), self._dimensions
+        marks = np.full(len(targets), scope == "all")
+        if scope == "plain":
+            marks |= error < _EXACT_ERROR * np.abs(targets).clip(1)
+        if scope != "exponents" and not self._is_offset[index]:
+            is_ratio = dimensions.ratios[index] and error < _RATIO_ERROR
+            marks |= dimensions.pure[index] | (is_ratio & (np.abs(targets) == 1))
+        return marks
 
     def _best_snap(self, index: int) -> _Snap:
         """Return the simple value that saves most: the constant and its digits, less (Δvalue)²/2σ²."""
