@@ -258,6 +258,19 @@ def split_quotient(term: Expression) -> tuple[list[Expression], list[Expression]
     return numerator, denominator
 
 
+def _under_one_root(factors: list[Expression]) -> list[Expression]:
+    """Return the factors with all their square roots as one, which comes last."""
+    roots = [
+        f for f in factors if isinstance(f, Apply) and f.operator == "pow" and f.arguments[1] == Number(0.5)
+    ]
+    if len(roots) < 2:
+        return factors
+    return [
+        *(f for f in factors if f not in roots),
+        power(multiply(*(root.arguments[0] for root in roots)), 0.5),
+    ]
+
+
 def exact_form(value: float) -> tuple[Fraction, int] | None:
     """Write a fixed number as fraction × π^k, if it is one."""
     for k in (0, 1, -1, 2):
@@ -301,7 +314,7 @@ def to_text(expression: Expression, digits: Digits = four_digits) -> str:
         return ("-" if signed[0][0] else "") + joined[3:]
 
     def term_text(node: Expression) -> str:
-        numerator, denominator = split_quotient(node)
+        numerator, denominator = map(_under_one_root, split_quotient(node))
         alone = len(numerator) == 1 and not denominator
         top = "·".join(factor_text(factor, alone) for factor in numerator) or "1"
         if not denominator:
@@ -316,7 +329,9 @@ def to_text(expression: Expression, digits: Digits = four_digits) -> str:
             case Level(name, _, label):
                 return f"[{name} = {label}]"
             case Constant(value) if not value < 0:
-                return f"{float(f'{value:.{digits(node)}g}'):.15g}"
+                text = f"{value:.{digits(node)}g}"
+                # A run of zeros is hard to count, but a few read better than an exponent.
+                return text if value >= 1e6 else f"{float(text):.15g}"
             case Number(value) if not value < 0:
                 number = _number_text(value)
                 return f"({number})" if "/" in number and not alone else number

@@ -19,6 +19,8 @@ from eqdisc.symbolic.multistart import plainest_minima, rough_minima
 
 # The prior odds of all the named models together, against all the forms of the grammar.
 _ODDS = 0.25
+# In nats.
+_TIE = 1.0
 _STARTS, _ROUNDS, _POLISHED = 6, 1, 4
 # In nats. A model whose loss alone is this far above a rival's whole cost is not worth a closer fit.
 _HOPELESS = 10.0
@@ -67,8 +69,11 @@ def _fit(
     fits = [fit for fit in fits if math.isfinite(fit.loss) and target.is_safe(fit.expressions[0])]
     for best in plainest_minima(fits, target, LOSS_TOLERANCE)[:1]:
         fit = refit([best], target.objective, tolerance=math.inf)
+        length = form_length(best) + naming_length(inputs, best)
+        # A polynomial can mimic any curve, so its fit is no sign of a law. It only wins a tie, for its name.
+        is_polynomial = allows(frozenset(), best)
         length = -float(
-            np.logaddexp(math.log(_ODDS / models / inputs), -form_length(best) - naming_length(inputs, best))
+            np.logaddexp(-length, -length - _TIE if is_polynomial else math.log(_ODDS / models / inputs))
         )
         if is_determined(fit.expressions, fit.curvature):
             yield NamedFit(best, model.label(name, columns), length, fit.cost - form_length(best) + length)

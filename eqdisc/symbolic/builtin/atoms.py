@@ -161,6 +161,9 @@ def functions_of(u: Code, values: Array) -> list[Family]:
         *each(located, square + constant(1) + ADD + raise_to(-1)),
         *each(scaled(_SWEEPS / (max(high, 0) - min(low, 0))), sin, cos, sin + square),
         *each(phased, sin),
+        # As a correction exp(c·log g), each of these is g with a fitted power.
+        *each(scaled(rates), CALLS["tanh"] + log, CALLS["expm1"] + log),
+        *each(scaled(_SWEEPS[:4] / 2 / largest), sin + square + log, cos + square + log),
     ]
 
 

@@ -60,6 +60,7 @@ class TracedForm:
 
     Attributes:
         sums, terms, factors: The nodes that are whole sums; terms with inputs; and factors or their bases.
+        calls: The nodes that are functions.
     """
 
     def __init__(self, code: Code, data: LeastSquaresData) -> None:
@@ -82,6 +83,7 @@ class TracedForm:
             in_product & (own != compiled.MULTIPLY),
             (above == compiled.RAISE) & (own != compiled.INPUT),
         )
+        self.calls = np.flatnonzero(own >= compiled.EXP)
         self.sums, self.terms = np.flatnonzero(is_sum), np.flatnonzero(own == compiled.SCALE)
         self.factors = np.flatnonzero(is_factor | is_base | (own == compiled.VALUE))
         self.response = self.secant_response = -residual[0]
@@ -189,6 +191,8 @@ class EditProposer:
                 for index, coefficient in library.ranked(regression, weight, count)
             ]
 
+        for swapped in _swaps(form):
+            yield from (swapped, relaxed(swapped, self._nonzero)) if len(self._inputs) <= 3 else [swapped]
         for node in form.sums:
             for atom in atoms(
                 Regression(form.adjoints[node], form.response, form.tangents), form.is_top[node]
@@ -231,6 +235,17 @@ class EditProposer:
         is_input = len(u) <= len(load(0) + raise_to(1))
         power = self._rng.choice((-1, 2, 0.5, -2) if is_input else (1, -1, 1, 2, -1, -2, 0.5))
         return waves_of(u, frequencies), self._functions_of(u + raise_to(power), values**power)
+
+
+def _swaps(form: TracedForm) -> Iterator[Code]:
+    """Yield the form with another function in the place of each: g(u), 1/g(−u) or g(u/2)²."""
+    for node in form.calls:
+        argument = form.subtree(node - 1)
+        for function in (
+            CALLS[name] for name in ("exp", "expm1", "sin", "cos", "tanh", "logistic", "atan", "asin")
+        ):
+            for power in 1, -1, 2:
+                yield form.replacing(node, argument + scale(1 / power) + function + raise_to(power))
 
 
 def _corrections(small: Code) -> Iterator[Code]:

@@ -41,19 +41,19 @@ def relaxed(code: Code, inputs: Sequence[int]) -> Code:
 
 
 def roundings(code: Code, positive: Array) -> Iterator[Code]:
-    """Yield the program with its inputs' exponents whole, in halves, and rounded only where nearly so."""
-    fitted = {
-        place: (index, value)
-        for place, (operation, index, value) in enumerate(as_array(code).tolist())
-        if operation == compiled.INPUT_POWER
-    }
+    """Yield the program with its fitted exponents whole, in halves, and rounded only where nearly so."""
+    fitted = [
+        (place, operation == compiled.INPUT_POWER, argument, value)
+        for place, (operation, argument, value) in enumerate(as_array(code).tolist())
+        if operation == compiled.INPUT_POWER or (operation == compiled.RAISE and argument == compiled.FITTED)
+    ]
     if not fitted:
         return
-    distances = sorted(abs(value - round(2 * value) / 2) for _, value in fitted.values())
+    distances = sorted(abs(value - round(2 * value) / 2) for *_, value in fitted)
     for steps, reach in (1, 1.0), (2, 1.0), (2, max(_NEARLY_SIMPLE, distances[(len(distances) - 1) // 3])):
         parts = instructions(code)
-        for place, (index, value) in fitted.items():
-            nearest = round(steps * value) / steps if positive[index] else round(value)
-            if abs(nearest - value) <= reach:
-                parts[place] = load(index) + raise_to(nearest)
+        for place, is_input, index, value in fitted:
+            nearest = round(value) if is_input and not positive[index] else round(steps * value) / steps
+            if abs(nearest - value) <= reach and (is_input or nearest):
+                parts[place] = (load(index) if is_input else b"") + raise_to(nearest)
         yield b"".join(parts)

@@ -18,6 +18,7 @@ from eqdisc.symbolic.fitting.compiled import (
     FITTED,
     FIXED,
     INPUT,
+    INPUT_POWER,
     INSTRUCTION,
     LINK,
     LOG,
@@ -33,8 +34,8 @@ from eqdisc.symbolic.fitting.elementary import allocating, inner
 # Each list is drawn from evenly, so a choice that stands in it twice is twice as likely.
 _POWERS = np.array([1, 1, 1, 1, 1, 1, -1, -1, -1, -1, 2, 2, -2, 0.5, -0.5, 3])
 _BRACKET_POWERS = np.array([-1, -1, -1, -1, 1, 1, 0.5, 0.5, -0.5, 2, 2, -2, 3, 1.5])
-_ADD, _TIMES, _REPLACE, _WRAP, _REWRAP, _DROP, _HOIST, _POWER, _SWAP, _FACTOR_OUT, _EXPAND, _TWIN = range(12)
-_MOVES = np.repeat(np.arange(12), [5, 5, 3, 5, 4, 3, 2, 3, 2, 2, 1, 2])
+_ADD, _TIMES, _REPLACE, _WRAP, _REWRAP, _DROP, _HOIST, _POWER, _FACTOR_OUT, _EXPAND, _TWIN = range(11)
+_MOVES = np.repeat(np.arange(11), [5, 5, 3, 5, 4, 3, 2, 3, 2, 1, 2])
 # A child has room for this many instructions: a parent, with a part of it again for each of its terms.
 _ROOM = 1200
 
@@ -43,7 +44,7 @@ class Draft(NamedTuple):
     """A child as it is written.
 
     Attributes:
-        end: Holds the count of its instructions.
+        end: Holds the count of its instructions, and a bit for each input of its parent.
         rows: Two rows of the data, as columns.
         links, tape: Room to evaluate a part of it in those rows.
         parent_links, donor_links: Room for those of the programs that it is made from.
@@ -61,7 +62,7 @@ class Draft(NamedTuple):
 @allocating
 def new_draft(columns: int) -> Draft:
     links = np.empty((3, _ROOM), LINK)
-    program, end = np.empty(_ROOM, INSTRUCTION), np.zeros(1, np.int64)
+    program, end = np.empty(_ROOM, INSTRUCTION), np.zeros(2, np.int64)
     return Draft(program, end, np.empty((columns, 2)), links[0], np.empty((_ROOM, 2)), links[1], links[2])
 
 
@@ -110,10 +111,13 @@ def _match(draft: Draft, start: int, value: float) -> None:
 
 
 @inner
-def _monomial(program: Array, end: Array, grammar: Grammar) -> None:
-    count = 0
+def _monomial(draft: Draft, grammar: Grammar) -> None:
+    """Write a product of powers of inputs, which are mostly those of the parent, as some may be idle."""
+    program, end, count = draft.program, draft.end, 0
     while not count or (count < 5 and _chance(0.35)):
         index, power = _draw(len(grammar.positive)), _POWERS[_draw(len(_POWERS))]
+        if not end[1] >> index & 1 and _chance(0.6):
+            continue
         if (power > 0 or grammar.divides[index]) and (power % 1 == 0 or grammar.positive[index]):
             _put(program, end, INPUT, index, 0.0)
             _put(program, end, RAISE, FIXED, power)
@@ -146,7 +150,7 @@ def _function_of(draft: Draft, start: int, grammar: Grammar) -> None:
         _put(program, end, SCALE, FITTED, size / (here if _chance(0.5) else max(abs(here), abs(there))))
         if kind < (35 if operation == BRACKET else 20):
             beside = end[0]
-            _monomial(program, end, grammar)
+            _monomial(draft, grammar)
             _match(draft, beside, 1.0)
             _put(program, end, ADD, 0, 0.0)
         elif kind < (85 if operation == BRACKET else 60 if operation == LOG else 28):
@@ -167,7 +171,7 @@ def _part(draft: Draft, parent: Array, donor: Array, grammar: Grammar) -> None:
     """Write a monomial or a subtree of the donor or the parent, or a function of one."""
     start, kind = draft.end[0], _draw(100)
     if kind < 65:
-        _monomial(draft.program, draft.end, grammar)
+        _monomial(draft, grammar)
     else:
         source, links = (donor, draft.donor_links) if kind < 92 else (parent, draft.parent_links)
         node = _draw(len(source))
@@ -230,13 +234,6 @@ def _rewrite(draft: Draft, parent: Array, node: int, donor: Array, grammar: Gram
         is_fitted = _chance(0.3)
         power = 1.0 if is_fitted else _BRACKET_POWERS[_draw(len(_BRACKET_POWERS))]
         _put(program, end, RAISE, FITTED if is_fitted else FIXED, power)
-    elif move == _SWAP:
-        if operation < EXP:
-            return False
-        program[middle - 1].operation = SCALE
-        program[middle - 1].value = (1.0, 1.0, 1.0, 0.5, 2.0, -1.0)[_draw(6)]
-        _put(program, end, max(grammar.functions[_draw(len(grammar.functions))], RAISE), FIXED, 1.0)
-        _put(program, end, RAISE, FIXED, 2.0 if program[middle - 1].value == 0.5 else 1.0)
     else:
         end[0] = start
         if move == _REPLACE:
@@ -267,6 +264,10 @@ def mutate(parent: Array, donor: Array, columns: Array, grammar: Grammar, draft:
     """Return the parent with one subtree changed, in the draft's memory. Both parents have normal form."""
     link(parent, draft.parent_links)
     link(donor, draft.donor_links)
+    draft.end[1] = 0
+    for i in range(len(parent)):
+        if parent[i].operation <= INPUT_POWER:
+            draft.end[1] |= 1 << parent[i].argument
     for side in range(2):
         row = _draw(columns.shape[1])
         for index in range(len(columns)):

@@ -16,7 +16,8 @@ from eqdisc.formulas.constants import (
     index_constants,
     replace_constants,
 )
-from eqdisc.formulas.dimensions import constant_dimensions
+from eqdisc.formulas.dimensions import constant_dimensions, is_logarithm_of_unit
+from eqdisc.formulas.evaluation import evaluate
 from eqdisc.formulas.expression import (
     Apply,
     Constant,
@@ -24,6 +25,7 @@ from eqdisc.formulas.expression import (
     Number,
     add,
     build,
+    is_call,
     multiply,
     operands,
     variables,
@@ -37,7 +39,7 @@ from eqdisc.formulas.length import (
     SIMPLE_FACTORS,
     exponent_length,
 )
-from eqdisc.formulas.simplification import replace_at, simplify, subtrees
+from eqdisc.formulas.simplification import replace_at, simplify, split_coefficient, subtrees
 from eqdisc.symbolic.fitting.least_squares import Fit, Objective, refit
 from eqdisc.symbolic.fitting.occam import OFFSET, prior_widths
 from eqdisc.symbolic.stepwise import eliminate
@@ -111,6 +113,23 @@ def _roles(expressions: Sequence[Expression]) -> dict[int, _Role]:
     return roles
 
 
+def _beside_ratios(expressions: Sequence[Expression]) -> set[int]:
+    """Return the constants that stand beside the logarithm of a ratio of inputs, as in c + log(x/y)."""
+
+    def is_ratio(term: Expression) -> bool:
+        once, twice = (evaluate(term, dict.fromkeys(variables(term), np.array(size))) for size in (1.0, 2.0))
+        return is_logarithm_of_unit(split_coefficient(term)[1]) and bool(
+            np.isclose(once, twice, rtol=1e-12, atol=0)
+        )
+
+    leaves = (pair for tree in expressions for _, *pair in subtrees(tree) if isinstance(pair[0], Constant))
+    return {
+        index
+        for index, (_, parent) in zip(index_constants(expressions)[0], leaves, strict=True)
+        if parent is not None and is_call(parent, "add") and any(map(is_ratio, operands(parent, "add")))
+    }
+
+
 class _SnapPlanner:
     """Chooses snaps one after another on the quadratic model of a fit's loss.
 
@@ -135,7 +154,8 @@ class _SnapPlanner:
         self._refused = refused
         self._scope = scope
         self._dimensions = constant_dimensions(fit.expressions)
-        self._is_offset = prior_widths(fit.expressions, logarithmic)[0] == OFFSET
+        kinds, self._widths = prior_widths(fit.expressions, logarithmic)
+        self._is_offset, self._beside_ratios = kinds == OFFSET, _beside_ratios(fit.expressions)
         self._coincidence = coincidence
 
     def plan(self, limit: int) -> tuple[list[_Snap], Array]:
@@ -164,6 +184,8 @@ class _SnapPlanner:
         if scope != "exponents" and not self._is_offset[index]:
             is_ratio = dimensions.ratios[index] and error < _RATIO_ERROR
             marks |= dimensions.pure[index] | (is_ratio & (np.abs(targets) == 1))
+        if scope != "exponents" and index in self._beside_ratios:
+            marks |= (targets == 0) & (error < _RATIO_ERROR * self._widths[index])
         return marks
 
     def _best_snap(self, index: int) -> _Snap:
@@ -186,7 +208,7 @@ class _SnapPlanner:
             if self._linear[index] and variance < value**2:
                 barred[:] = True
         # An offset of 0 is one choice of the unit under its logarithm.
-        is_offset = self._is_offset[index] and not self._in_scope(index, np.ones(1)).all()
+        is_offset = self._is_offset[index] and not self._in_scope(index, np.zeros(1)).all()
         gains[(barred & (targets != 0)) | is_offset] = -np.inf
         for refused_index, refused_value in self._refused:
             if refused_index == index:
