@@ -17,6 +17,7 @@ from eqdisc.formulas.constants import name_constants, untie_constants
 from eqdisc.formulas.domain import divisors, may_be_undefined
 from eqdisc.formulas.evaluation import Columns, evaluate
 from eqdisc.formulas.expression import (
+    Apply,
     Constant,
     Expression,
     Level,
@@ -31,7 +32,7 @@ from eqdisc.formulas.expression import (
     walk,
 )
 from eqdisc.formulas.operators import choose_operators
-from eqdisc.formulas.simplification import simplify, split_logarithms
+from eqdisc.formulas.simplification import replace_at, simplify, split_logarithms, subtrees
 from eqdisc.likelihoods import Parameter, families
 from eqdisc.likelihoods.likelihood import Likelihood
 from eqdisc.likelihoods.links import ARRAYS, LOG, LOG_ABOVE_ONE, LOGIT, TREES
@@ -232,6 +233,13 @@ def as_powers(latent: Expression) -> Expression:
 
 def for_print(parameter: Parameter, latent: Expression) -> Expression:
     """Respell a latent so that its constants are those of the formula on the parameter's own scale."""
+    for path, node, _ in list(subtrees(latent)):
+        match node:
+            # A relative spread whose floor came out as 0.
+            case Apply("pow", (Apply("pow", (Variable() as centre, Number(2.0))), Number(0.5))) if (
+                parameter.spread
+            ):
+                latent = replace_at(latent, path, call("abs", centre))
     if isinstance(latent, Number):
         # What is left when an intercept snapped and the terms beside it went.
         latent = Constant(latent.value)

@@ -14,6 +14,7 @@ from eqdisc import progress
 from eqdisc.data import RegressionData, SampledTable, sample_table
 from eqdisc.data.profiles import ProfileRequest
 from eqdisc.discovery.assembly.distillation import Distillation
+from eqdisc.discovery.assembly.equivalence import is_special_case
 from eqdisc.discovery.assembly.final_fit import FrontEntry, final_front
 from eqdisc.discovery.constrained.distillation import distil
 from eqdisc.discovery.constrained.problem import constrain
@@ -227,12 +228,21 @@ class _Run:
         """Give each equation its status. Only the chosen one can be a law, so only it gets every check."""
         entries = []
         for fitted, entry in zip(distillation.front, front, strict=True):
-            design_effect, lag = distillation.dispersion.design_effect, 0.0
+            design_effect, lag, weight = distillation.dispersion.design_effect, 0.0, entry.weight
             if entry is front.current and not entry.guarded:
                 design_effect = fitted.dispersion.design_effect
                 lag = self._baseline.lag(fitted.predictor, held_out.gp if held_out else None)
+                # A rival that only adds a slight part to it does not speak against it.
+                pairs = zip(distillation.front, front, strict=True)
+                weight += sum(
+                    e.weight
+                    for f, e in pairs
+                    if f is not fitted and e.weight > 0.01 and is_special_case(fitted, f)
+                )
             gain, rivals = self._baseline.gain(fitted.predictor), len(front) - 1
-            diagnostics = Diagnostics(design_effect, entry.guarded, entry.weight, rivals, gain, lag)
+            diagnostics = Diagnostics(
+                design_effect, entry.guarded, weight, rivals, gain, lag, fitted.is_saturated
+            )
             entries.append(entry.with_status(diagnostics))
         return Front(entries, front.chosen)
 

@@ -85,8 +85,9 @@ def constant_dimensions(expressions: Sequence[Expression]) -> ConstantDimensions
     return ConstantDimensions(inputs, exponents)
 
 
-def is_logarithm_of_unit(shape: Expression) -> bool:
-    """Tell whether a term is the logarithm of a quantity, as log(K + x) is and log(1 + c·x) is not."""
-    if not isinstance(shape, Apply) or shape.operator != "log":
-        return False
-    return not any(isinstance(term, Number) for term in operands(shape.arguments[0], "add"))
+def is_logarithm_of_unit(term: Expression) -> bool:
+    """Tell whether a term is c times a quantity's logarithm, as log(K + x) is but log(1 + c·x) is not."""
+    match [factor for factor in operands(term, "mul") if variables(factor)]:
+        case [Apply("log", (argument,))]:
+            return not any(isinstance(part, Number) for part in operands(argument, "add"))
+    return False

@@ -16,7 +16,7 @@ from eqdisc.formulas.expression import (
     variables,
     walk,
 )
-from eqdisc.formulas.operators import OPERATORS
+from eqdisc.formulas.operators import OPERATORS, with_implied
 from eqdisc.formulas.simplification import split_power
 
 # New rows often lie a little outside the old ones. This is a share of each input's range.
@@ -128,10 +128,10 @@ def is_safe_nearby(expression: Expression, stretched: Columns, shown_poles: bool
     if not np.isfinite(evaluate(expression, rows)).all():
         return False
     suspects = [divisor for divisor in divisors(expression) if not _is_clear_of_zero(divisor, stretched)]
-    if suspects:
-        return shown_poles and all(_shows_pole(divisor, expression, rows) for divisor in suspects)
+    if suspects and not (shown_poles and all(_shows_pole(divisor, expression, rows) for divisor in suspects)):
+        return False
     singular = (node for node in walk(expression) if _may_fail(node) and not _has_finite_edge(node))
-    return all(is_safe(node, stretched) for node in singular)
+    return all(is_safe(node, stretched) for node in singular if set(divisors(node)).isdisjoint(suspects))
 
 
 def _operators_needed(node: Apply) -> set[str]:
@@ -144,8 +144,8 @@ def _operators_needed(node: Apply) -> set[str]:
 
 
 def allows(operators: frozenset[str], expression: Expression) -> bool:
-    """Tell whether the formula can be written with these operators. "pow" covers roots and quotients."""
+    """Tell whether the formula can be written with these operators."""
     if operators == OPERATORS:
         return True
-    allowed = operators | {"/", "sqrt"} if "pow" in operators else operators
+    allowed = with_implied(operators)
     return all(_operators_needed(node) <= allowed for node in walk(expression) if isinstance(node, Apply))

@@ -131,6 +131,15 @@ def is_call(expression: Expression, operator: str) -> bool:
     return isinstance(expression, Apply) and expression.operator == operator
 
 
+def is_shifted_input(expression: Expression) -> bool:
+    """Tell whether it is x − x₀ for a fixed origin x₀, which counts as the input itself."""
+    match expression:
+        case Apply("add", (Variable(), Number(origin)) | (Number(origin), Variable())):
+            # A 1 is what is left of a fitted constant when a bracket's scale moves outside.
+            return abs(origin) != 1
+    return False
+
+
 def _join(operator: str, arguments: list[Expression], identity: float) -> Expression:
     if len(arguments) > 1:
         return Apply(operator, tuple(arguments))

@@ -18,11 +18,11 @@ from eqdisc.formulas.expression import (
     Number,
     Variable,
     add,
+    is_shifted_input,
     operands,
     variables,
     walk,
 )
-from eqdisc.formulas.simplification import split_coefficient
 
 Role = Literal["formula", "bracket", "argument"]
 
@@ -136,7 +136,7 @@ def exponent_length(exponent: float | None, of_function: bool = False) -> float:
 def _as_logarithm(node: Expression) -> Expression:
     """Return a + b·log(u) as b·log(u), since a is no term of its own but the unit of u."""
     terms = operands(node, "add")
-    if not any(is_logarithm_of_unit(split_coefficient(term)[1]) for term in terms):
+    if not any(is_logarithm_of_unit(term) for term in terms):
         return node
     return add(*filter(variables, terms))
 
@@ -166,10 +166,10 @@ def _power(factor: Expression, coincidence: float) -> float:
         logarithm = Apply("log", (base,)) if variables(base) else Constant(1.0)
         return _power(Apply("exp", (exponent * logarithm,)), coincidence)
     if len(terms := operands(_as_logarithm(base), "add")) < len(operands(base, "add")) and len(terms) == 1:
-        base = split_coefficient(terms[0])[1]
+        (base,) = filter(variables, operands(terms[0], "mul"))
     is_function = isinstance(base, Apply) and len(base.arguments) == 1
     nats = exponent_length(exponent.value if isinstance(exponent, Number) else None, is_function)
-    if not isinstance(base, Apply):
+    if not isinstance(base, Apply) or is_shifted_input(base):
         return nats + BASE_NATS["input"]
     if is_function:
         return nats + BASE_NATS[base.operator] + _sum(base.arguments[0], "argument", coincidence)

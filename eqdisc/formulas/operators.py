@@ -60,3 +60,8 @@ def choose_operators(names: Iterable[str] | None) -> frozenset[str]:
     if unknown := sorted(chosen - OPERATORS):
         raise InputError(f"There is no operator {unknown[0]!r}. Choose from {', '.join(sorted(OPERATORS))}.")
     return chosen
+
+
+def with_implied(operators: frozenset[str]) -> frozenset[str]:
+    """Return the operators with those that they cover: any power is also a root and a quotient."""
+    return operators | {"/", "sqrt"} if "pow" in operators else operators

@@ -222,9 +222,8 @@ def _simplify_call(function: str, argument: Expression) -> Expression:
             offsets, terms = _split_scalars(others)
             scale = _fold(call("exp", add(*offsets)))
             return _simplify_product(multiply(scale, *powers, call("exp", add(*terms))))
-    if function == "log":
-        if isinstance(argument, Apply) and argument.operator == "exp":
-            return argument.arguments[0]
+    if function == "log" and isinstance(argument, Apply) and argument.operator == "exp":
+        return argument.arguments[0]
     if function in ("log", "abs", "hinge") and _has_fitted_coefficients(argument):
         size, bracket = _split_bracket(argument)
         if function == "log":

@@ -15,12 +15,10 @@ from eqdisc.formulas.expression import Expression, add, operands, variables
 from eqdisc.formulas.length import naming_length
 from eqdisc.formulas.operators import OPERATORS
 from eqdisc.formulas.simplification import simplify
-from eqdisc.symbolic.fitting.least_squares import Quadratic, refit
+from eqdisc.symbolic.fitting.least_squares import EXACT_ERROR, Quadratic, refit
 from eqdisc.symbolic.fitting.occam import is_determined
 from eqdisc.symbolic.fitting.snapping import LOSS_TOLERANCE, snap, with_coefficients
 
-# Relative errors below this are taken for rounding, so that no formula grows in order to explain them.
-EXACT_ERROR = 1e-8
 # Noise in proportion to values of both signs cannot vanish with them. It levels off at this quantile of size.
 _KNEE_QUANTILE = 0.03
 _GRID_POINTS = 1000

@@ -17,10 +17,10 @@ from eqdisc.formulas.domain import is_safe
 from eqdisc.formulas.expression import Expression, is_call, operands, walk
 from eqdisc.formulas.simplification import form_key
 from eqdisc.periodogram import peak_frequencies
-from eqdisc.symbolic.engine import EXACT_ERROR, SearchTarget
+from eqdisc.symbolic.engine import SearchTarget
 from eqdisc.symbolic.fitting.compiled import OUTCOME, LeastSquaresData, fit_starts
 from eqdisc.symbolic.fitting.least_squares import Fit, refit
-from eqdisc.symbolic.fitting.programs import as_array, compile_tree, with_logarithms
+from eqdisc.symbolic.fitting.programs import as_array, compile_tree, raw_data, with_logarithms
 
 _MAX_ROWS = 200
 # Starts in a round for each constant, and the rounds, for a formula that the user gave.
@@ -76,24 +76,10 @@ def _observations(target: SearchTarget, rng: np.random.Generator) -> list[LeastS
         target.values[rows],
         1 / target.sd[rows],
     )
-    kinds = [(values, weights, 0.0, values)]
-    if target.relative:
-        kinds.append(
-            (np.arcsinh(values / target.knee), weights * target.typical_size, target.knee, np.ones(1))
-        )
-    return [
-        LeastSquaresData(
-            columns,
-            response,
-            w,
-            knee,
-            np.zeros((0, len(rows))),
-            float(len(rows)),
-            float(np.mean((EXACT_ERROR * w * sizes) ** 2)) + 1e-300,
-            True,
-        )
-        for response, w, knee, sizes in kinds
-    ]
+    absolute = raw_data(columns, values, weights)
+    if not target.relative:
+        return [absolute]
+    return [absolute, raw_data(columns, values, weights * target.typical_size, target.knee)]
 
 
 def rough_minima(formula: Expression, target: SearchTarget, starts: int, rounds: int) -> list[Expression]:

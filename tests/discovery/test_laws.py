@@ -11,10 +11,16 @@ import pytest
 import eqdisc
 from benchmarks.recovery import Case, is_recovered
 from eqdisc.discovery.equation import centre_of
+from eqdisc.formulas.constants import constants, with_constants
+from eqdisc.formulas.dimensions import constant_dimensions
+from eqdisc.formulas.domain import allows
 from eqdisc.formulas.evaluation import evaluate
 from eqdisc.formulas.expression import Constant, Number, walk
 from eqdisc.formulas.parsing import parse
 from eqdisc.formulas.simplification import form_key
+from eqdisc.symbolic.catalogue import choose_catalogue
+from eqdisc.symbolic.engine import SearchTarget
+from eqdisc.symbolic.fitting.least_squares import refit
 
 
 def measured(law, noise, rows, seed=0, relative=True, **ranges):
@@ -45,6 +51,8 @@ def centre(found):
         measured("4e-7*q*u*w/p", 0, 200, q=(1e-9, 1e-7, 1), u=(1e4, 1e6, 1), w=(1, 99, 1), p=(1e8, 1e10, 1)),
         measured("(2*a*b + 0.7*c)/(a + 1.6*c^2)", 0.005, 300, a=(0.4, 3), b=(0.4, 3), c=(0.4, 3)),
         measured("5e4*m*sqrt(1 + 3e-9*u^2 + 40*w^2)", 0.005, 200, m=(1, 50), u=(-9e4, 9e4), w=(-0.5, 0.5)),
+        measured("3*exp(0.4*(year - 2000))", 0.02, 20, year=(2000, 2020)),
+        measured("2e-16/(w^5*(exp(0.014/(w*T)) - 1))", 0.02, 300, w=(5e-7, 2e-5), T=(800, 3000)),
         measured("3*sin(310*t)", 0.1, 900, relative=False, t=(0, 1)),
     ],
     ids=lambda case: case.name,
@@ -83,6 +91,34 @@ def test_other_units_change_neither_the_form_nor_its_weight(case, catalogue):
     np.testing.assert_allclose(
         other.predict(case.table * factors), factors.y * found.predict(case.table), rtol=1e-3
     )
+
+
+@pytest.mark.parametrize("model", choose_catalogue(), ids=lambda model: model.name)
+def test_a_named_models_cost_does_not_depend_on_units(model):
+    x, rng = np.linspace(1.5, 6, 40), np.random.default_rng(0)
+    truth = with_constants([model.formula], np.linspace(1.4, 0.5, len(constants(model.formula))))[0]
+    y, costs = evaluate(truth, {"x": x}) * rng.normal(1, 1e-6, 40), []
+    for x_unit, y_unit in (1, 1), (30, 1e-4):
+        scales = np.array([x_unit, y_unit]) ** constant_dimensions([truth]).exponents[:, :2]
+        start = with_constants([truth], constants(truth) * scales.prod(axis=1))[0]
+        target = SearchTarget(
+            ("x",), x_unit * x[:, None], y_unit * y, y_unit * 1e-6 * np.abs(y), sample_size=40
+        )
+        costs.append(refit([start], target.objective, steps=500).cost)
+    assert costs[0] == pytest.approx(costs[1], abs=0.3)
+
+
+def test_two_distinct_inputs_show_no_law():
+    x = np.repeat([1.0, 2.0], 15)
+    assert (
+        discover(pd.DataFrame({"x": x, "y": np.random.default_rng(0).normal(x**1.7, 0.05)})).status
+        == "approximation"
+    )
+
+
+def test_named_models_keep_to_the_operators():
+    found = discover(measured("x^1.7", 0.01, 30, x=(1, 5)).table, operators=["/"], likelihood="gaussian")
+    assert all(allows(frozenset("/"), entry.equation.trees[0]) for entry in found.front)
 
 
 @pytest.mark.parametrize("law", ["2.718*x", "3.1416*exp(-0.5*x)", "0.5*x^2 + 1*x", "2*log(x)"])

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,6 +18,7 @@ from eqdisc.discovery.equation import Settings, has_levels
 from eqdisc.discovery.fitting.fitted import FittedEquation, cheapest, constant_equation
 from eqdisc.discovery.fitting.problem import Dispersion, FitProblem, IRLSProblem
 from eqdisc.discovery.search.components import Distilled, numeric_inputs, search_components, strong_triples
+from eqdisc.discovery.search.origins import search_from_origins
 from eqdisc.discovery.search.targets import MAX_JOINT_INPUTS
 from eqdisc.formulas.constants import constants
 from eqdisc.formulas.expression import variables
@@ -156,7 +157,7 @@ class Distiller:
         return () if must_be_additive else inputs
 
     def _joint_search(self, additive: FittedEquation, inputs: tuple[str, ...]) -> JointSearch:
-        return JointSearch(additive, inputs, self.search, self.settings)
+        return JointSearch(additive, inputs, partial(search_from_origins, self.search), self.settings)
 
     def _snap(self, fitted: FittedEquation, dispersion: Dispersion) -> FittedEquation:
         return fitted.snap(dispersion)

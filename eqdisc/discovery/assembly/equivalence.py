@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from eqdisc.discovery.equation import has_levels
 from eqdisc.discovery.fitting.fitted import FittedEquation
 from eqdisc.formulas.constants import constants
 from eqdisc.formulas.evaluation import evaluate
@@ -21,15 +22,26 @@ def has_same_form(first: FittedEquation, second: FittedEquation) -> bool:
     own, other = first.centre, second.centre
     if form_key(own) == form_key(other):
         return True
-    if set(variables(own)) != set(variables(other)) or len(constants(own)) != len(constants(other)):
-        return False
-    columns = first.problem.rows.sample(_ROWS).columns
-    values = evaluate(other, columns)
+    is_alike = set(variables(own)) == set(variables(other)) and len(constants(own)) == len(constants(other))
+    return is_alike and is_special_case(second, first)
+
+
+def is_special_case(special: FittedEquation, general: FittedEquation) -> bool:
+    """Tell whether some constants turn the general equation's centre into the special one's."""
+    columns = special.problem.rows.sample(_ROWS).columns
+    # Where the inputs take few values, any two forms can agree at the rows. So look between them too.
+    if not has_levels(special.centre):
+        shares = np.random.default_rng(0).random(min(len(special.problem.rows), _ROWS))
+        order = shares.argsort()
+        columns = {name: np.append(x, x + shares * (x[order] - x)) for name, x in columns.items()}
+    defined = np.isfinite(evaluate(special.centre, columns) + evaluate(general.centre, columns))
+    columns = {name: x[defined] for name, x in columns.items()}
+    values = evaluate(special.centre, columns)
     sizes = (np.abs(values) + np.abs(values).mean() + 1e-300) * np.sqrt(len(values) / 2)
     objective = least_squares(columns, values, lambda gaps: gaps / sizes)
-    if not objective([own]).loss < _APART**2:
+    if not objective([general.centre]).loss < _APART**2:
         return False
-    return refit([own], objective, _STEPS, _SAME**2 / 100).loss < _SAME**2
+    return refit([general.centre], objective, _STEPS, _SAME**2 / 100).loss < _SAME**2
 
 
 def _other_forms(fitted: FittedEquation) -> list[str]:

@@ -36,6 +36,7 @@ class FrontEntry:
         checks: Its figure for each prior.
         guarded: Its terms were chosen one by one under the checks of an approximation.
         model: The named model that it is, if any.
+        handicap: Nats that a named model's prior adds to its description length, which are negative.
         status: Whether it is a law, and why.
     """
 
@@ -47,6 +48,7 @@ class FrontEntry:
     checks: tuple[float | None, ...] = ()
     guarded: bool = False
     model: ModelLabel = field(default_factory=ModelLabel)
+    handicap: float = 0.0
     status: Status = UNCHECKED
 
     @classmethod
@@ -91,7 +93,13 @@ class FrontEntry:
         if "status" not in state:
             return entry
         model, status = ModelLabel.from_json(state["model"]), Status.from_json(state["status"])
-        return replace(entry, guarded=bool(state["guarded"]), model=model, status=status)
+        return replace(
+            entry,
+            guarded=bool(state["guarded"]),
+            handicap=float(state.get("handicap", 0)),
+            model=model,
+            status=status,
+        )
 
 
 def final_fit(
@@ -121,7 +129,11 @@ def final_front(
             final = _respell(fitted)
         held_out = test.mean_nll(fitted.predictor)
         entries.append(
-            replace(FrontEntry.of(final, dispersion.design_effect, held_out, weight), model=fitted.model)
+            replace(
+                FrontEntry.of(final, dispersion.design_effect, held_out, weight),
+                model=fitted.model,
+                handicap=fitted.handicap if fitted.model else 0.0,
+            )
         )
     return Front(entries, front.chosen)
 

@@ -146,6 +146,7 @@ class JointSearch:
         # Loading a result should not wait for the compiled fitter.
         from eqdisc.symbolic.named import fit_named_models
 
+        target = replace(target, operators=self.settings.operators)
         lone = [names[0] for c in close if len(names := variables(c.expression)) == 1]
         for name in dict.fromkeys(self.inputs if len(self.inputs) == 1 else lone):
             for named in fit_named_models(

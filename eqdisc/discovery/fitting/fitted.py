@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from eqdisc.discovery.equation import Equation, as_powers, centre_of
+from eqdisc.discovery.equation import Equation, as_powers, centre_of, has_levels
 from eqdisc.discovery.fitting.problem import Dispersion, FitProblem, dispersion
 from eqdisc.formulas.constants import coefficient_mask, constant_indices, constants
 from eqdisc.formulas.evaluation import evaluate
@@ -181,6 +181,14 @@ class FittedEquation:
     def dispersion(self) -> Dispersion:
         """That of its errors, among rows that are near in its own inputs."""
         return dispersion(self.equation, self.problem, self.equation.inputs)
+
+    @property
+    def is_saturated(self) -> bool:
+        """Whether the centre has a constant for each distinct point, so that any form would fit as well."""
+        if has_levels(self.centre) or not (inputs := variables(self.centre)):
+            return False
+        points = np.column_stack([self.problem.rows.sample(_ROUGH_ROWS).columns[name] for name in inputs])
+        return len(constants(self.centre)) >= len(np.unique(points, axis=0))
 
     def discounted(self, discount: float) -> Fit:
         """Return the fit with `discount` rows counted as one."""

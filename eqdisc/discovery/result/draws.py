@@ -43,6 +43,10 @@ class _DrawnComponent:
     component: Component
     seed: int
 
+    @property
+    def frequencies(self) -> dict[str, list[float]]:
+        return self.component.frequencies
+
     def predict(self, points: Array) -> tuple[Array, Array]:
         return self.component.draws(points, 1, self.seed)[0], self.component.predict(points)[1]
 

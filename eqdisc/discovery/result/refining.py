@@ -258,7 +258,9 @@ class _Refiner:
             self.result.dispersion,
         )
         return float(
-            posterior_weights([fitted.cost(penalty), rival.cost(penalty) + math.log(best.weight)])[0]
+            posterior_weights(
+                [fitted.cost(penalty), rival.cost(penalty) + best.handicap + math.log(best.weight)]
+            )[0]
         )
 
     def model_of(self, equation: Equation) -> ModelLabel:

@@ -10,7 +10,9 @@ import pandas as pd
 from eqdisc.data.vertical import VerticalInput
 from eqdisc.discovery.result.findings import Findings
 from eqdisc.discovery.result.text import constant_digits, formulas, significant_digits
+from eqdisc.formulas.evaluation import evaluate
 from eqdisc.formulas.export.typeset import html_equation
+from eqdisc.formulas.expression import variables
 from eqdisc.names import listed
 from eqdisc.priors.verdicts import in_words
 from eqdisc.progress import printable
@@ -63,6 +65,8 @@ def _equation(result: Findings) -> Iterator[str]:
     origin = f"by {' and '.join(result.engines)}" if result.engines else "fitted"
     yield f"{result.target} ~ {result.likelihood}, {origin} on {result.rows:,} rows"
     yield from (f"  {name:<{width}} = {text}" for name, text in result.texts.items())
+    if result.likelihood == "gamma" and not variables(shape := result.equation.values["shape"]):
+        yield f"The noise is {100 * float(evaluate(shape, {})) ** -0.5:.3g}% of the mean."
     if derived := vertical_inputs(result):
         yield "where"
         yield from (f"  {name} is {vertical}" for name, vertical in derived.items())

@@ -1,1 +1,1 @@
-"""From the GP to formulas: the search `targets`, and the search of all `components`."""
+"""From the GP to formulas: the search `targets`, the search of all `components`, and far `origins`."""

@@ -16,6 +16,8 @@ from eqdisc.symbolic.engine import SearchTarget
 
 _CURVE_POINTS = 56
 _SURFACE_POINTS = 240
+# Enough to show a wave that the GP found.
+_POINTS_PER_PERIOD, _MAX_POINTS = 6, 1000
 # The least and the most independent measurements that a component counts as.
 _SAMPLE_SIZES = (6.0, 60.0)
 _KNOTS = 7
@@ -35,6 +37,10 @@ class Searchable(Protocol):
 
     @property
     def inputs(self) -> tuple[str, ...]: ...
+
+    @property
+    def frequencies(self) -> dict[str, list[float]]:
+        """The angular frequencies of its waves, for each input that has any."""
 
     def predict(self, points: Array, /) -> tuple[Array, Array]:
         """Return the mean and the sd at points of shape (points, inputs)."""
@@ -70,13 +76,17 @@ def floored_sd(variance: Array, floor: float) -> Array:
     return np.sqrt((variance + np.median(variance)) / 2) + floor
 
 
-def _points(rows: Rows, inputs: Sequence[str], weights: Array) -> Array:
+def _points(rows: Rows, component: Searchable, weights: Array) -> Array:
     """Return points that lie as the informative rows do, with the edges of the data among them."""
+    inputs = component.inputs
     sample = np.column_stack([rows.columns[name] for name in inputs])
     edges = np.concatenate([sample.argmin(axis=0), sample.argmax(axis=0)])
     # Half the points follow the rows alone, so that a formula stays sane where it is little known.
     mass = weights / weights.sum() + (weights > 0) / np.count_nonzero(weights)
     count = _CURVE_POINTS if len(inputs) == 1 else _SURFACE_POINTS * (len(inputs) - 1)
+    for name, frequencies in component.frequencies.items():
+        periods = max(frequencies) * np.ptp(rows.columns[name]) / (2 * np.pi)
+        count = max(count, min(round(_POINTS_PER_PERIOD * periods), _MAX_POINTS))
     order = np.lexsort(sample.T[::-1])
     cumulative = np.cumsum(mass[order])
     chosen = order[np.searchsorted(cumulative, (np.arange(count) + 0.5) / count * cumulative[-1])]
@@ -89,7 +99,7 @@ def component_target(component: Searchable, rows: Rows, weights: Array, informat
     Args:
         weights: The Fisher information of each of these rows, and `information` that of all rows.
     """
-    points = _points(rows, component.inputs, weights)
+    points = _points(rows, component, weights)
     mean, sd = component.predict(points)
     sd = floored_sd(sd**2, 1e-9 * np.abs(mean).max()) + 1e-150
     sample_size = float(np.clip(information / np.mean(sd**-2.0), *_SAMPLE_SIZES))

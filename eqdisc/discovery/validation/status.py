@@ -45,6 +45,7 @@ class Diagnostics:
         weight: Its probability among the equations that it was weighed against, of which there are `rivals`.
         gain: The nats by which it beats a constant on all the held-out rows.
         lag: The nats by which the GP beats it on them.
+        saturated: It has a constant for each distinct point of its inputs.
     """
 
     design_effect: float = 1.0
@@ -53,6 +54,7 @@ class Diagnostics:
     rivals: int = 0
     gain: float = math.inf
     lag: float = 0.0
+    saturated: bool = False
 
 
 def decide_status(equation: Equation, diagnostics: Diagnostics) -> Status:
@@ -67,8 +69,12 @@ def decide_status(equation: Equation, diagnostics: Diagnostics) -> Status:
         return Status(APPROXIMATION, "its errors keep a pattern")
     if diagnostics.lag > _CLEAR_LAG:
         return Status(APPROXIMATION, "the GP predicts held-out rows clearly better")
+    if diagnostics.saturated:
+        return Status(APPROXIMATION, "the inputs take so few values that any form would fit")
     if diagnostics.weight < _LAW_WEIGHT:
         return Status(APPROXIMATION, "rival equations fit as well or better")
     if not diagnostics.rivals:
         return Status(LAW, "its errors look like noise, though it was weighed against no other form")
-    return Status(LAW, "its errors look like noise, and no rival that was tried comes close")
+    return Status(
+        LAW, "its errors look like noise, and it is far likelier than any other form that was tried"
+    )

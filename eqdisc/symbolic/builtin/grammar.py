@@ -9,6 +9,7 @@ import numpy as np
 
 from eqdisc.arrays import Array
 from eqdisc.formulas import length
+from eqdisc.formulas.operators import with_implied
 from eqdisc.symbolic.fitting import compiled
 from eqdisc.symbolic.fitting.programs import OPERATIONS
 
@@ -70,7 +71,7 @@ def _sum_lengths() -> Array:
 
 def grammar_for(positive: Array, divides: Array, operators: frozenset[str]) -> Grammar:
     """Return the grammar for inputs with these marks, under the user's choice of operators."""
-    allowed = operators | ({"/", "sqrt"} if "pow" in operators else set())
+    allowed = with_implied(operators)
     allowed |= {"expm1"} if "exp" in operators else set()
     bits = {"/": DIVIDES, "sqrt": ROOT, "pow": ANY_POWER} | {name: 1 << op for name, op in OPERATIONS.items()}
     barred = INVALID + sum(bit for name, bit in bits.items() if name not in allowed)

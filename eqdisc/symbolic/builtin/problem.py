@@ -8,9 +8,9 @@ import numpy as np
 from eqdisc.arrays import Array
 from eqdisc.symbolic.builtin.grammar import Grammar, grammar_for
 from eqdisc.symbolic.builtin.spelling import Normalisation
-from eqdisc.symbolic.engine import EXACT_ERROR, SearchTarget
+from eqdisc.symbolic.engine import SearchTarget
 from eqdisc.symbolic.fitting.compiled import LeastSquaresData
-from eqdisc.symbolic.fitting.programs import LOG_ZERO, with_logarithms
+from eqdisc.symbolic.fitting.programs import LOG_ZERO, raw_data, with_logarithms
 
 # The search is chaotic, so it must not see the last bits, in which a table differs from the same in other
 # units or another order. It sees this many of the data, of a fitted weight, and of a curve's error.
@@ -113,13 +113,10 @@ class SearchProblem:
         return models
 
     def _observations(self, weights: Array, knee: float) -> LeastSquaresData:
-        target, weights = self.target, rounded(weights, _WEIGHT_BITS)
-        floor = self.chance or np.mean((EXACT_ERROR * weights * (1.0 if knee else self.values)) ** 2) + 1e-300
-        free = target.free_directions.T if target.has_free_part else np.zeros((0, len(weights)))
-        response = np.arcsinh(self.values / knee) if knee else self.values
-        sample_size, free = float(self.sample_size), np.ascontiguousarray(free)
-        return LeastSquaresData(
-            self.columns, response, weights, knee, free, sample_size, float(floor), self.is_raw
+        data = raw_data(self.columns, self.values, rounded(weights, _WEIGHT_BITS), knee)
+        free = np.ascontiguousarray(self.target.free_directions.T) if self.target.has_free_part else data.free
+        return data._replace(
+            free=free, sample_size=float(self.sample_size), floor=self.chance or data.floor, noisy=self.is_raw
         )
 
 

@@ -6,7 +6,9 @@ fit about twice as fast. They are right to about 1e-14.
 
 import math
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
+from zlib import crc32
 
 import numba
 import numpy as np
@@ -23,10 +25,21 @@ _ROOT_HALF_BITS = int(np.float64(0.5**0.5).view(np.int64))
 _EXPM1 = tuple(1 / math.factorial(k) for k in range(12, 0, -1))
 _ATANH = tuple(1 / k for k in range(19, 0, -2))
 _SINE = tuple((-1) ** (k // 2) / math.factorial(k) for k in range(19, 0, -2))
+# The files whose code is compiled into the functions of others.
+_SOURCES = (
+    "fitting/elementary",
+    "fitting/compiled",
+    "builtin/grammar",
+    "builtin/normal_form",
+    "builtin/mutation",
+)
+_FINGERPRINT = crc32(b"".join((Path(__file__).parents[1] / f"{name}.py").read_bytes() for name in _SOURCES))
 
 
 def jit(function: Callable[..., Any]) -> Any:
     """Compile a function on its first call, or load it from the package's cache or else the user's."""
+    # The name is that of the cache's files. Numba itself notices changes only to the function's own file.
+    function.__qualname__ += f"_{_FINGERPRINT}"
     try:
         return numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
     except RuntimeError:

@@ -8,11 +8,12 @@ import numpy as np
 from eqdisc.arrays import Array
 from eqdisc.formulas.constants import coefficient_mask, constant_indices, index_constants
 from eqdisc.formulas.dimensions import is_logarithm_of_unit
-from eqdisc.formulas.expression import Apply, Constant, Expression, operands
+from eqdisc.formulas.evaluation import evaluate
+from eqdisc.formulas.expression import Apply, Constant, Expression, multiply, operands, variables
 from eqdisc.formulas.length import SLIGHTNESS
-from eqdisc.formulas.simplification import split_coefficient
 
-OFFSET, COEFFICIENT, EXPONENT = range(3)
+# The kinds of constant, in order. A coefficient under n exponentials is of the kind COEFFICIENT + n.
+OFFSET, COEFFICIENT, EXPONENT = 0, 1, 1000
 
 
 def unit_scale(curvature: Array) -> Array:
@@ -29,7 +30,8 @@ def occam_factor(
 
     H is the curvature, and W the width of each constant's prior: its own size for a coefficient, and about 1
     for an exponent. A change of units shifts an offset by a multiple of a coefficient, and a coefficient by a
-    power of an exponent. So each kind is taken given the later kinds, which no such shift alters.
+    power of an exponent, as a change of origin does by the exponential of a rate.
+    So each kind is taken given the later kinds, which no such shift alters.
     A coefficient pays more the slighter its effect is beside the formula's largest.
 
     Args:
@@ -43,7 +45,10 @@ def occam_factor(
     is_outer = coefficient_mask(expressions) | (kinds == OFFSET)
     for own in filter(len, constant_indices(expressions)):
         largest = max(effects[own[0]], effects[own][is_outer[own]].max(initial=1))
-        nats += SLIGHTNESS * np.log(largest / effects[own][kinds[own] == COEFFICIENT]).clip(0).sum()
+        nats += (
+            SLIGHTNESS
+            * np.log(largest / effects[own][(kinds[own] > OFFSET) & (kinds[own] < EXPONENT)]).clip(0).sum()
+        )
     return float(nats)
 
 
@@ -81,32 +86,43 @@ def prior_widths(expressions: Sequence[Expression], logarithmic: Sequence[bool] 
         # The reciprocal of a Cauchy density, in the same measure as a coefficient's size.
         return EXPONENT, (1 + value**2 / 2) / 2
 
-    def visit(
-        node: Expression, in_logarithms: bool = False, is_angle: bool = False
-    ) -> Iterator[tuple[int, float]]:
+    def visit(node: Expression, depth: int, context: str = "") -> Iterator[tuple[int, float]]:
+        """`context` is the function of which the node is the argument."""
         terms = operands(node, "add")
-        logarithms = [term for term in terms if is_logarithm_of_unit(split_coefficient(term)[1])]
-        slope = max((abs(split_coefficient(term)[0].value) for term in logarithms), default=0.0)
+        logarithms = list(filter(is_logarithm_of_unit, terms))
+        slopes = (multiply(*(f for f in operands(term, "mul") if not variables(f))) for term in logarithms)
+        slope = max((abs(float(evaluate(tree, {}))) for tree in slopes), default=0.0)
         for term in terms:
             for factor in operands(term, "mul"):
                 match factor:
-                    case Constant() if factor is term and (in_logarithms or logarithms):
-                        yield OFFSET, 1.0 if in_logarithms else slope
-                    case Constant(value) if in_logarithms and term in logarithms:
+                    case Constant() if factor is term and (context == "exp" or logarithms):
+                        yield OFFSET, 1.0 if context == "exp" else slope
+                    case Constant(value) if context == "exp" and term in logarithms:
                         yield exponent(value)
                     case Constant(value):
-                        yield COEFFICIENT, 1.0 if is_angle and factor is term else abs(value)
+                        is_phase = context in ("sin", "cos") and factor is term
+                        yield (COEFFICIENT, 1.0) if is_phase else (COEFFICIENT + depth, abs(value))
                     case Apply("pow", (base, Constant(value))):
-                        yield from (*visit(base), exponent(value))
+                        yield from (*visit(base, depth), exponent(value))
                     case Apply("add"):
-                        yield from visit(factor)
+                        yield from visit(factor, depth)
                     case Apply(operator, arguments):
+                        # A logarithm undoes an exponential. A wave is one, whose phase follows its rate.
+                        inner = (
+                            depth
+                            + (operator in ("exp", "sin", "cos"))
+                            - (operator == "log" and context == "exp")
+                        )
                         for argument in arguments:
-                            yield from visit(argument, operator == "exp", operator in ("sin", "cos"))
+                            yield from visit(argument, inner, operator)
 
     indices, distinct = index_constants(expressions)
     flags = logarithmic or [False] * len(expressions)
-    priors = [prior for tree, flag in zip(expressions, flags, strict=True) for prior in visit(tree, flag)]
+    priors = [
+        prior
+        for tree, flag in zip(expressions, flags, strict=True)
+        for prior in visit(tree, int(flag), "exp" if flag else "")
+    ]
     kinds, widths = np.zeros(len(distinct), dtype=int), np.zeros(len(distinct))
     for index, (kind, width) in zip(indices, priors, strict=True):
         kinds[index], widths[index] = kind, width

@@ -10,7 +10,8 @@ from eqdisc.arrays import Array
 from eqdisc.formulas.expression import Apply, Constant, Expression, Number, Variable
 from eqdisc.formulas.operators import FUNCTIONS
 from eqdisc.symbolic.fitting import compiled
-from eqdisc.symbolic.fitting.compiled import FITTED, FIXED, INSTRUCTION, TIED
+from eqdisc.symbolic.fitting.compiled import FITTED, FIXED, INSTRUCTION, TIED, LeastSquaresData
+from eqdisc.symbolic.fitting.least_squares import EXACT_ERROR
 
 # The cores that this process may use, unless NUMBA_NUM_THREADS says fewer.
 THREADS: int = config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
@@ -54,6 +55,15 @@ def with_logarithms(columns: Array) -> Array:
         return np.ascontiguousarray(np.vstack([columns, np.maximum(np.log(np.abs(columns)), LOG_ZERO)]))
 
 
+def raw_data(columns: Array, values: Array, weights: Array, knee: float = 0.0) -> LeastSquaresData:
+    """Return independent values whose noise is known only up to a factor, on the scale that `knee` sets."""
+    floor = np.mean((EXACT_ERROR * weights * (1.0 if knee else values)) ** 2) + 1e-300
+    response, rows = np.arcsinh(values / knee) if knee else values, len(values)
+    return LeastSquaresData(
+        columns, response, weights, knee, np.zeros((0, rows)), float(rows), float(floor), True
+    )
+
+
 def compile_tree(tree: Expression, inputs: Sequence[str]) -> tuple[Code, list[int]]:
     """Return a formula's program, and the instruction that holds each of its `constants`."""
     code: list[Code] = []
@@ -82,6 +92,8 @@ def compile_tree(tree: Expression, inputs: Sequence[str]) -> tuple[Code, list[in
                     code.append({"add": ADD, "mul": MULTIPLY, "pow": POWER}[operator])
                 if not others:
                     code.append(CALLS[operator])
+            case _:
+                raise TypeError(f"{node} is not a numeric formula.")
 
     emit(tree)
     return b"".join(code), list(holders.values())

@@ -26,6 +26,7 @@ from eqdisc.formulas.expression import (
     add,
     build,
     is_call,
+    is_shifted_input,
     multiply,
     operands,
     variables,
@@ -39,7 +40,7 @@ from eqdisc.formulas.length import (
     SIMPLE_FACTORS,
     exponent_length,
 )
-from eqdisc.formulas.simplification import replace_at, simplify, split_coefficient, subtrees
+from eqdisc.formulas.simplification import replace_at, simplify, subtrees
 from eqdisc.symbolic.fitting.least_squares import Fit, Objective, refit
 from eqdisc.symbolic.fitting.occam import OFFSET, prior_widths
 from eqdisc.symbolic.stepwise import eliminate
@@ -118,9 +119,7 @@ def _beside_ratios(expressions: Sequence[Expression]) -> set[int]:
 
     def is_ratio(term: Expression) -> bool:
         once, twice = (evaluate(term, dict.fromkeys(variables(term), np.array(size))) for size in (1.0, 2.0))
-        return is_logarithm_of_unit(split_coefficient(term)[1]) and bool(
-            np.isclose(once, twice, rtol=1e-12, atol=0)
-        )
+        return is_logarithm_of_unit(term) and bool(np.isclose(once, twice, rtol=1e-12, atol=0))
 
     leaves = (pair for tree in expressions for _, *pair in subtrees(tree) if isinstance(pair[0], Constant))
     return {
@@ -308,8 +307,10 @@ def prune(fit: Fit, objective: Objective, allowed: FormulaCheck = lambda _: True
 
 
 def unsnap(expression: Expression, keep_ones: bool = False) -> Expression:
-    """Return the formula with its fixed numbers free again, apart from exponents and signs."""
+    """Return the formula with its fixed numbers free again, apart from exponents, signs and origins."""
     match expression:
+        case _ if is_shifted_input(expression):
+            return expression
         case Number(value) if not (keep_ones and abs(value) == 1):
             return Constant(value)
         case Apply("pow", (base, exponent)):
