@@ -241,7 +241,7 @@ class _Run:
                 )
             gain, rivals = self._baseline.gain(fitted.predictor), len(front) - 1
             diagnostics = Diagnostics(
-                design_effect, entry.guarded, weight, rivals, gain, lag, fitted.is_saturated
+                design_effect, entry.guarded, weight, rivals, gain, lag, fitted.is_saturated, fitted.is_exact
             )
             entries.append(entry.with_status(diagnostics))
         return Front(entries, front.chosen)

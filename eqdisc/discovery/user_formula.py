@@ -73,7 +73,7 @@ def fit_formula(
         final = final_fit(fitted, problem, _TOLERANCE)
         design_effect = final.dispersion.design_effect
     entry = FrontEntry.of(final, design_effect, held_out.equation if held_out else None, 1.0)
-    front = Front([entry.with_status(Diagnostics(design_effect, gain=gain))])
+    front = Front([entry.with_status(Diagnostics(design_effect, gain=gain, exact=final.is_exact))])
     schema = _schema(data, problem.rows.names, complete)
     return Discovery(data.target, len(problem.rows), schema, front, held_out, design_effect, notes=notes)
 

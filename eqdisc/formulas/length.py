@@ -107,6 +107,8 @@ SIMPLE_FACTORS = {
     1 / (4 * math.pi): 4.5,
 }
 NATS_PER_FACTOR = _nats(_ANOTHER_FACTOR)
+# About what one more input costs in a product, apart from saying which.
+NATS_PER_INPUT = 2.6
 NATS_PER_TERM = _nats(_SUMS["formula"][1])
 # Beside `NATS_PER_FACTOR` for each factor: the first needs no such choice, and the last is followed by none.
 NATS_PER_PRODUCT = _nats(1 - _ANOTHER_FACTOR) - NATS_PER_FACTOR

@@ -17,6 +17,8 @@ from eqdisc.likelihoods.negative_binomial import NegativeBinomial
 from eqdisc.likelihoods.poisson import Poisson
 from eqdisc.likelihoods.student_t import StudentT
 
+# A larger number is whole only because it has no digits left for a fraction.
+_MAX_COUNT = 1e12
 # Fewer exact 0s or 1s than this, in number or as a share, are taken for rounding and not for a point mass.
 _MIN_TIES = 2
 _MIN_TIED_SHARE = 0.002
@@ -76,12 +78,14 @@ def suitable_families(y: Array) -> dict[str, int]:
     if zeros + ones == len(y):
         return {"bernoulli": 0}
     min_ties = max(_MIN_TIES, _MIN_TIED_SHARE * len(y))
-    are_counts = FAMILIES["poisson"].supports(y).all()
+    are_counts = FAMILIES["poisson"].supports(y).all() and y.max() < _MAX_COUNT
     mass_at_zero = y.min() == 0 and zeros >= min_ties
     if FAMILIES["beta"].supports(y).all() and ones and (mass_at_zero or ones >= min_ties):
         return {"beta": 0}
     suitable = {
         "beta": y.max() > _FRACTION_REACH and (mass_at_zero or not (zeros or ones)),
+        "poisson": are_counts,
+        "negative-binomial": are_counts,
         "bernoulli-gamma": mass_at_zero,
         "log-link-gaussian": np.mean(y > 0) > _MIN_POSITIVE_SHARE,
     }

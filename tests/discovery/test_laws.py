@@ -53,6 +53,7 @@ def centre(found):
         measured("5e4*m*sqrt(1 + 3e-9*u^2 + 40*w^2)", 0.005, 200, m=(1, 50), u=(-9e4, 9e4), w=(-0.5, 0.5)),
         measured("3*exp(0.4*(year - 2000))", 0.02, 20, year=(2000, 2020)),
         measured("2e-16/(w^5*(exp(0.014/(w*T)) - 1))", 0.02, 300, w=(5e-7, 2e-5), T=(800, 3000)),
+        measured("2e30*m/sqrt(1 - 1e-17*v^2)", 0, 200, m=(0.1, 10), v=(1e6, 1e8)),
         measured("3*sin(310*t)", 0.1, 900, relative=False, t=(0, 1)),
     ],
     ids=lambda case: case.name,
@@ -114,6 +115,12 @@ def test_two_distinct_inputs_show_no_law():
         discover(pd.DataFrame({"x": x, "y": np.random.default_rng(0).normal(x**1.7, 0.05)})).status
         == "approximation"
     )
+
+
+def test_a_patchwork_is_no_law_however_well_it_fits():
+    table = measured("exp(sin(3*x))", 0.02, 300, relative=False, x=(0.1, 3)).table
+    found = eqdisc.fit_formula(" + ".join(f"c{k}*x^{k}" for k in range(13)), table, "y")
+    assert (found.status, found.dispersion) == ("approximation", 1)
 
 
 def test_named_models_keep_to_the_operators():

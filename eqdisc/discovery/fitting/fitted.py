@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from eqdisc.discovery.equation import Equation, as_powers, centre_of, has_levels
-from eqdisc.discovery.fitting.problem import Dispersion, FitProblem, dispersion
+from eqdisc.discovery.fitting.problem import Dispersion, FitProblem, dispersion, is_exact
 from eqdisc.formulas.constants import coefficient_mask, constant_indices, constants
 from eqdisc.formulas.evaluation import evaluate
 from eqdisc.formulas.expression import (
@@ -139,7 +139,8 @@ class FittedEquation:
     @property
     def centre(self) -> Expression:
         """The formula that locates the density, in the target's units."""
-        return centre_of(self.likelihood, self.trees)
+        is_tied = not set(variables(self.trees[self.likelihood.centre])) <= set(self.problem.rows.names)
+        return centre_of(self.likelihood, self.equation.latents if is_tied else self.trees)
 
     @property
     def complexity(self) -> int:
@@ -181,6 +182,10 @@ class FittedEquation:
     def dispersion(self) -> Dispersion:
         """That of its errors, among rows that are near in its own inputs."""
         return dispersion(self.equation, self.problem, self.equation.inputs)
+
+    @property
+    def is_exact(self) -> bool:
+        return is_exact(self.equation, self.problem)
 
     @property
     def is_saturated(self) -> bool:

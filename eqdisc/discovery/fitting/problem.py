@@ -20,7 +20,7 @@ from eqdisc.discovery.fitting.rows import CHUNK, Rows
 from eqdisc.formulas.constants import index_constants, name_constants
 from eqdisc.formulas.evaluation import evaluate, jacobian
 from eqdisc.formulas.expression import Expression
-from eqdisc.likelihoods import Likelihood
+from eqdisc.likelihoods import ARRAYS, Likelihood
 from eqdisc.symbolic.fitting.least_squares import Objective, Quadratic
 
 # Relative to the target: above the rounding error of a formula, and below any noise of a measurement.
@@ -28,6 +28,8 @@ _DITHER = 1e-13
 _JITTER = np.sin(2.0 * np.arange(CHUNK) ** 2)
 # No density of a float is as high as e to this power. Only rounding, at absurd parameters, gives more.
 _IMPOSSIBLE = 750.0
+# Relative to the target. No measurement is this precise, and no formula loses more to rounding.
+_ROUNDING = 1e-8
 _DISPERSION_ROWS = 20_000
 # Keeps the penalty finite for data with no noise at all.
 _MOST_SYSTEMATIC = 0.8
@@ -265,8 +267,20 @@ class Dispersion:
     penalty: float = 1.0
 
 
+def is_exact(equation: Equation, problem: FitProblem) -> bool:
+    """Tell whether the centre gives the target but for rounding, whose errors may have any pattern."""
+    sample, likelihood = problem.sample(_DISPERSION_ROWS), equation.likelihood
+    y, centre = (
+        sample.rows.y,
+        likelihood.centre_link.inverse(sample.latents(equation)[likelihood.centre], ARRAYS),
+    )
+    return bool((np.abs(y - centre) <= _ROUNDING * (np.abs(y) + problem.table.target_size)).all())
+
+
 def dispersion(equation: Equation, problem: FitProblem, inputs: Sequence[str]) -> Dispersion:
     """Correlate each row's standardised score g / √h with those of its neighbours in these inputs."""
+    if is_exact(equation, problem):
+        return Dispersion()
     sample, likelihood = problem.sample(_DISPERSION_ROWS), equation.likelihood
     gradient, information = likelihood.score(sample.rows.y, sample.latents(equation))
     estimates = []

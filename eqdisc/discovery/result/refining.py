@@ -243,6 +243,8 @@ class _Refiner:
             guarded=before.guarded and bool(_term_forms(before.equation) & _term_forms(equation)),
             weight=self._weight(fitted, others),
             rivals=len(others),
+            saturated=fitted.is_saturated,
+            exact=fitted.is_exact,
             gain=baseline.gain(equation),
             lag=baseline.lag(equation, held_out.gp if held_out else None),
         )

@@ -21,14 +21,14 @@ def search_from_origins(search: Searcher, target: SearchTarget) -> list[Candidat
     if not is_far.any():
         return search(target)
     origins = np.where(is_far, target.points.min(axis=0), 0.0)
-    shifts: dict[str, Expression] = {
-        name: Variable(name) - x for name, x in zip(target.inputs, origins, strict=True)
-    }
-    back: dict[str, Expression] = {
-        name: Variable(name) + x for name, x in zip(target.inputs, origins, strict=True)
-    }
-    guesses = tuple(substitute(guess, back) for guess in target.guesses)
-    shifted = search(replace(target, points=target.points - origins, guesses=guesses))
-    return rank_candidates(
-        [*search(target), *(replace(c, expression=substitute(c.expression, shifts)) for c in shifted)]
-    )
+
+    def shifted(formula: Expression, sign: int) -> Expression:
+        pairs = zip(target.inputs, origins.tolist(), strict=True)
+        return substitute(formula, {name: Variable(name) + sign * origin for name, origin in pairs})
+
+    guesses = tuple(shifted(guess, 1) for guess in target.guesses)
+    candidates = search(replace(target, points=target.points - origins, guesses=guesses))
+    candidates = [
+        replace(candidate, expression=shifted(candidate.expression, -1)) for candidate in candidates
+    ]
+    return rank_candidates([*search(target), *candidates])

@@ -81,7 +81,10 @@ class Archive:
         niches = (forms["kinds"] & _KIND_MASK) * 16 + inputs
         cells = (niches * 131 + (lengths / _CELL_WIDTH).astype(int)) % _CELLS
         best_cost = min(self.best_cost, costs[allowed & np.isfinite(costs)].min(initial=np.inf))
-        self.best_cost, rival_bar = best_cost, min(self._rival_bar, best_cost + RIVAL_NATS)
+        self.best_cost, rival_bar = (
+            best_cost,
+            min(self._rival_bar, np.nextafter(best_cost + RIVAL_NATS, np.inf)),
+        )
         promising = np.flatnonzero(allowed & (costs < np.maximum(self._bars[cells], rival_bar)))
         for index in promising[np.argsort(costs[promising], kind="stable")].tolist():
             cost, cell = float(costs[index]), cells[index]
@@ -133,7 +136,7 @@ class Archive:
     def rivals(self) -> list[Entry]:
         """Return the forms that are near the best, best first."""
         ranked = sorted(self._rivals.values(), key=lambda entry: entry.cost)[:_MAX_RIVALS]
-        return [entry for entry in ranked if entry.cost < self.best_cost + RIVAL_NATS]
+        return [entry for entry in ranked if entry.cost <= self.best_cost + RIVAL_NATS]
 
     def _scores(self, count: int) -> Array:
         """Return each elite's cost as if from a random number of rows, blurred; shape (count, elites)."""

@@ -14,7 +14,7 @@ from eqdisc.symbolic.fitting.programs import LOG_ZERO, raw_data, with_logarithms
 
 # The search is chaotic, so it must not see the last bits, in which a table differs from the same in other
 # units or another order. It sees this many of the data, of a fitted weight, and of a curve's error.
-_DATA_BITS, _WEIGHT_BITS, _ERROR_BITS = 36, 20, 8
+_DATA_BITS, _WEIGHT_BITS, _ERROR_BITS = 38, 20, 8
 
 
 def _typical_size(values: Array) -> float:

@@ -9,6 +9,7 @@ from itertools import count, islice
 import numpy as np
 
 from eqdisc.formulas.expression import Expression
+from eqdisc.formulas.length import NATS_PER_INPUT
 from eqdisc.symbolic.builtin import seeds
 from eqdisc.symbolic.builtin.archive import Entry
 from eqdisc.symbolic.builtin.evolution import Evolution
@@ -37,8 +38,6 @@ _PATIENCE, _PATIENCE_NATS = 0.012, 6.0
 _KNEE_NATS, _LEAST_PATIENCE = 15.0, 0.1
 # The share of its patience that is asked of a form that had already settled on fewer rows.
 _CONFIRMED = 0.2
-# In nats: the length of one more input in a product, apart from saying which.
-_PER_INPUT = 2.6
 # Random children in a generation on few rows, and the generations that it takes to reach so many.
 _MUTANTS, _RAMP = 2000, 8
 # The generation that brings in the costlier seeds, which a simple law does not wait for.
@@ -56,6 +55,8 @@ class BuiltinEngine(Engine):
     distributable = True
 
     def search(self, target: SearchTarget) -> list[Candidate]:
+        if not np.isfinite(target.values / target.sd).all():
+            return []
         with np.errstate(all="ignore"), ThreadPoolExecutor(THREADS) as pool:
             return self.shortest(target, _finalists(_evolve_in_stages(target, pool)))
 
@@ -123,7 +124,7 @@ def _patience(best: Entry, margin: float) -> float:
     that beats all shorter ones by a wide `margin` is likely the law.
     """
     inputs = (best.kinds >> INPUT_SHIFT).bit_count()
-    excess = best.length - inputs * (_PER_INPUT + math.log(max(inputs, 1)))
+    excess = best.length - inputs * (NATS_PER_INPUT + math.log(max(inputs, 1)))
     return min(
         _PATIENCE * math.exp(excess / _PATIENCE_NATS),
         max(_KNEE_NATS / (_KNEE_NATS + margin), _LEAST_PATIENCE),

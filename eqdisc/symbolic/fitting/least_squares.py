@@ -16,7 +16,7 @@ from eqdisc.formulas.length import description_length
 from eqdisc.symbolic.fitting.occam import occam_factor, unit_scale
 
 # Relative errors below this are taken for rounding, so that no formula grows in order to explain them.
-EXACT_ERROR = 1e-8
+EXACT_ERROR = 1e-11
 # Eigenvalues of the unit-diagonal curvature below this are rounding error.
 _MIN_EIGENVALUE = 1e-14
 _MAX_DAMPING = 1e6
