@@ -80,7 +80,10 @@ class _Observations:
         y = self.rows.y
         if self.likelihood.density.discrete or self.likelihood.resolution:
             return y
-        size = np.minimum(_DITHER * self.target_size, 1e-3 * np.minimum(np.abs(y), np.abs(1 - y)))
+        size = np.minimum(
+            _DITHER * np.maximum(self.target_size, np.abs(y) / 10),
+            1e-3 * np.minimum(np.abs(y), np.abs(1 - y)),
+        )
         return y + size * np.resize(_JITTER, len(y))
 
     def loss(self, latents: Array) -> float:
