@@ -13,8 +13,9 @@ from eqdisc.data import Schema
 from eqdisc.discovery.assembly.approximation import MAX_ROWS, approximations
 from eqdisc.discovery.assembly.noise import with_fresh_spreads
 from eqdisc.discovery.equation import Equation, Settings, has_levels
+from eqdisc.discovery.fitting.dispersion import Dispersion
 from eqdisc.discovery.fitting.fitted import FREE, FittedEquation, GuardedFitter, rough_fit
-from eqdisc.discovery.fitting.problem import Dispersion, FitProblem, IRLSProblem
+from eqdisc.discovery.fitting.problem import FitProblem, IRLSProblem
 from eqdisc.discovery.fitting.rows import Rows
 from eqdisc.discovery.search.components import Distilled
 from eqdisc.discovery.search.targets import binned_target

@@ -14,8 +14,9 @@ from eqdisc.discovery.assembly.additive import Suggestions, suggest, term_select
 from eqdisc.discovery.assembly.distillation import Distiller, in_groups, interactions
 from eqdisc.discovery.assembly.joint import JointSearch
 from eqdisc.discovery.assembly.noise import with_fresh_spreads
+from eqdisc.discovery.fitting.dispersion import Dispersion
 from eqdisc.discovery.fitting.fitted import FREE, FittedEquation, cheapest
-from eqdisc.discovery.fitting.problem import Dispersion, IRLSProblem
+from eqdisc.discovery.fitting.problem import IRLSProblem
 from eqdisc.discovery.search.components import Distilled, numeric_inputs
 from eqdisc.discovery.search.targets import MAX_JOINT_INPUTS
 from eqdisc.errors import InputError

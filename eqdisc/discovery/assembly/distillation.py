@@ -15,8 +15,9 @@ from eqdisc.discovery.assembly.joint import JointSearch, can_search_jointly, joi
 from eqdisc.discovery.assembly.noise import best_noise, is_replaceable, with_plainest_family
 from eqdisc.discovery.assembly.reparameterisation import reparameterisations
 from eqdisc.discovery.equation import Settings, has_levels
+from eqdisc.discovery.fitting.dispersion import Dispersion
 from eqdisc.discovery.fitting.fitted import FittedEquation, cheapest, constant_equation
-from eqdisc.discovery.fitting.problem import Dispersion, FitProblem, IRLSProblem
+from eqdisc.discovery.fitting.problem import FitProblem, IRLSProblem
 from eqdisc.discovery.search.components import Distilled, numeric_inputs, search_components, strong_triples
 from eqdisc.discovery.search.origins import search_from_origins
 from eqdisc.discovery.search.targets import MAX_JOINT_INPUTS

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from eqdisc.discovery.equation import Equation, for_print
+from eqdisc.discovery.fitting.dispersion import Dispersion
 from eqdisc.discovery.fitting.fitted import FittedEquation
-from eqdisc.discovery.fitting.problem import Dispersion, FitProblem
+from eqdisc.discovery.fitting.problem import FitProblem
 from eqdisc.discovery.validation.status import UNCHECKED, Diagnostics, Status, decide_status
 from eqdisc.formulas.constants import name_constants
 from eqdisc.symbolic.catalogue import ModelLabel

@@ -13,8 +13,9 @@ import numpy as np
 from eqdisc.arrays import Array
 from eqdisc.discovery.assembly.noise import best_noise, is_replaceable, with_centre
 from eqdisc.discovery.equation import Settings, has_levels
+from eqdisc.discovery.fitting.dispersion import dispersion
 from eqdisc.discovery.fitting.fitted import FittedEquation, cheapest
-from eqdisc.discovery.fitting.problem import IRLSProblem, dispersion
+from eqdisc.discovery.fitting.problem import IRLSProblem
 from eqdisc.discovery.fitting.rows import Rows
 from eqdisc.discovery.search.targets import MAX_JOINT_INPUTS
 from eqdisc.formulas.constants import constants

@@ -14,7 +14,8 @@ from eqdisc.discovery.constrained.problem import EquationConstraints
 from eqdisc.discovery.equation import Equation
 from eqdisc.discovery.fields.potential import SMOOTH_OPERATORS, distil_potential, potential_constraints
 from eqdisc.discovery.fields.result import Field
-from eqdisc.discovery.fitting.problem import FitProblem, dispersion, fitting_numerics
+from eqdisc.discovery.fitting.dispersion import dispersion
+from eqdisc.discovery.fitting.problem import FitProblem, fitting_numerics
 from eqdisc.discovery.fitting.rows import Rows
 from eqdisc.discovery.pipeline import discover
 from eqdisc.discovery.result.discovery import Discovery

@@ -8,7 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from eqdisc.discovery.equation import Equation, as_powers, centre_of, has_levels
-from eqdisc.discovery.fitting.problem import Dispersion, FitProblem, dispersion, is_exact
+from eqdisc.discovery.fitting.dispersion import Dispersion, dispersion, is_exact
+from eqdisc.discovery.fitting.problem import FitProblem
 from eqdisc.formulas.constants import coefficient_mask, constant_indices, constants
 from eqdisc.formulas.evaluation import evaluate
 from eqdisc.formulas.expression import (

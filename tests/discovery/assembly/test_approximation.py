@@ -9,8 +9,9 @@ from eqdisc.discovery.assembly.approximation import approximations
 from eqdisc.discovery.assembly.extrapolation import extrapolates_safely
 from eqdisc.discovery.assembly.final_fit import final_fit
 from eqdisc.discovery.equation import Equation, Settings, tie
+from eqdisc.discovery.fitting.dispersion import dispersion
 from eqdisc.discovery.fitting.fitted import FREE
-from eqdisc.discovery.fitting.problem import FitProblem, dispersion
+from eqdisc.discovery.fitting.problem import FitProblem
 from eqdisc.discovery.fitting.rows import Rows
 from eqdisc.formulas.evaluation import evaluate
 from eqdisc.formulas.expression import Constant, Variable, call
