@@ -22,7 +22,7 @@ class Beta(Density):
 
     support = "values between 0 and 1"
     bounds = (0, 1)
-    parameters = (Parameter("mean", LOGIT), Parameter("precision", LOG, spread=True))
+    parameters = (Parameter("mean", LOGIT), Parameter("precision", LOG, spread=True, sd_exponent=-2))
 
     def start(self, y: Array) -> tuple[float, ...]:
         mean = y.mean()

@@ -24,6 +24,7 @@ class Parameter:
         constant: It does not depend on the inputs.
         spread: It describes scatter about the centre, so it means little until the centre is fitted.
         locates_log: It locates log y and not y, as the lognormal's mu does.
+        sd_exponent: It goes as this power of the noise's sd.
     """
 
     name: str
@@ -31,6 +32,7 @@ class Parameter:
     constant: bool = False
     spread: bool = False
     locates_log: bool = False
+    sd_exponent: float = 0.0
 
     @property
     def logarithmic(self) -> bool:

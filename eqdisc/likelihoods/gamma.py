@@ -24,7 +24,7 @@ class Gamma(Density):
     bounds = (0, np.inf)
 
     def __init__(self, mean_name: str = "mean") -> None:
-        self.parameters = (Parameter(mean_name, LOG), Parameter("shape", LOG, spread=True))
+        self.parameters = (Parameter(mean_name, LOG), Parameter("shape", LOG, spread=True, sd_exponent=-2))
 
     def start(self, y: Array) -> tuple[float, ...]:
         return np.log(y.mean()), 2 * np.log(y.mean() / typical_deviation(y))

@@ -17,7 +17,7 @@ class Gaussian(Density):
         self.log_mean = log_mean
         self.parameters = (
             Parameter("mean", LOG if log_mean else IDENTITY),
-            Parameter("sd", LOG, constant=constant_sd, spread=True),
+            Parameter("sd", LOG, constant=constant_sd, spread=True, sd_exponent=1),
         )
 
     def scales(self, y: Array) -> tuple[float, ...]:

@@ -164,6 +164,10 @@ class Likelihood:
             information[factor.latents][:, rows] = factor.density.information(*f)
         return gradient, information
 
+    def information(self, latents: Array) -> Array:
+        """Return each latent's Fisher information in a row that its factor explains."""
+        return np.vstack([factor.density.information(*latents[factor.latents]) for factor in self.factors])
+
     def values(self, latents: Any, ops: Ops = ARRAYS) -> Values:
         """Return the parameters. An atom's is its probability among all rows, not among those left to it."""
         values = {

@@ -18,7 +18,10 @@ class LogNormal(Gaussian):
 
     def __init__(self) -> None:
         super().__init__()
-        self.parameters = (Parameter("mu", IDENTITY, locates_log=True), Parameter("sigma", LOG, spread=True))
+        self.parameters = (
+            Parameter("mu", IDENTITY, locates_log=True),
+            Parameter("sigma", LOG, spread=True, sd_exponent=1),
+        )
 
     def scales(self, y: Array) -> tuple[float, ...]:
         return super().scales(np.log(y))

@@ -18,7 +18,7 @@ _START_DISPERSION = 0.5
 class NegativeBinomial(Counts):
     """Counts with variance mean + dispersion · mean²."""
 
-    parameters = (Parameter("mean", LOG), Parameter("dispersion", LOG, spread=True))
+    parameters = (Parameter("mean", LOG), Parameter("dispersion", LOG, spread=True, sd_exponent=2))
 
     def start(self, y: Array) -> tuple[float, ...]:
         return np.log((y.sum() + 0.5) / len(y)), np.log(_START_DISPERSION)

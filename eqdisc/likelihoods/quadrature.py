@@ -4,12 +4,15 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
+from scipy import special
 
 from eqdisc.arrays import Array
 from eqdisc.likelihoods.likelihood import Factor
 
 # Nodes for each latent in the moments of y, which are so smooth in the latents that few do.
 MOMENT_ORDER = 5
+# Steps that spread 16 or 64 points well over each pair of dimensions.
+_LATTICE_STEPS = (27, 19, 7, 13, 23)
 
 
 def full_order(latents: int) -> int:
@@ -69,3 +72,14 @@ class Quadrature:
         gradient = np.array([self.average(score) for score in scores])
         stein = np.array([self.average(score, node) for score, node in zip(scores, nodes, strict=True)])
         return self.average(factor.log_prob(y, *latents)), gradient, -stein / np.sqrt(self.variance)
+
+
+def lattice(step: Array | int, count: int) -> Array:
+    """Return `count` evenly spaced probabilities, in the order that an odd step goes through them."""
+    return (step * np.arange(count) % count + 0.5) / count
+
+
+def normal_lattice(dimensions: int, count: int) -> Array:
+    """Return standard normal points, shape (dimensions, count), even in each and with no two in step."""
+    normals = special.ndtri(lattice(np.array(_LATTICE_STEPS)[:dimensions, None], count))
+    return normals / normals.std(axis=1, keepdims=True)

@@ -21,7 +21,7 @@ class StudentT(Density):
 
     parameters = (
         Parameter("loc", IDENTITY),
-        Parameter("scale", LOG, spread=True),
+        Parameter("scale", LOG, spread=True, sd_exponent=1),
         Parameter("df", LOG_ABOVE_ONE, constant=True, spread=True),
     )
 

@@ -10,6 +10,7 @@ from eqdisc.discovery.equation import Equation, for_print
 from eqdisc.discovery.fitting.dispersion import Dispersion
 from eqdisc.discovery.fitting.fitted import FittedEquation
 from eqdisc.discovery.fitting.problem import FitProblem
+from eqdisc.discovery.fitting.uncertainty import Uncertainty
 from eqdisc.discovery.validation.status import UNCHECKED, Diagnostics, Status, decide_status
 from eqdisc.formulas.constants import name_constants
 from eqdisc.symbolic.catalogue import ModelLabel
@@ -39,6 +40,7 @@ class FrontEntry:
         model: The named model that it is, if any.
         handicap: Nats that a named model's prior adds to its description length, which are negative.
         status: Whether it is a law, and why.
+        uncertainty: The joint posterior of its constants.
     """
 
     equation: Equation
@@ -51,6 +53,7 @@ class FrontEntry:
     model: ModelLabel = field(default_factory=ModelLabel)
     handicap: float = 0.0
     status: Status = UNCHECKED
+    uncertainty: Uncertainty = field(default_factory=Uncertainty)
 
     @classmethod
     def of(
@@ -60,7 +63,8 @@ class FrontEntry:
         # A spread that is fitted together with k other constants comes out too small, as in least squares.
         has_spread = any(parameter.spread for parameter in fitted.likelihood.parameters)
         rows, others = len(fitted.problem.rows), fitted.constant_count - 1 if has_spread else 0
-        fit = fitted.discounted(design_effect * rows / max(rows - others, 1))
+        freedom = max(rows - others, 1)
+        fit = fitted.discounted(design_effect * rows / freedom)
         precisions = np.fmin(fit.standard_errors, (np.diag(fit.curvature) + 1e-300) ** -0.5)
         errors, checks = tuple(fit.standard_errors.tolist()), fitted.problem.violations(fitted.equation)
         return cls(
@@ -71,6 +75,7 @@ class FrontEntry:
             tuple(precisions.tolist()),
             checks,
             fitted.fitter.guarded,
+            uncertainty=Uncertainty(tuple(map(tuple, fit.covariance_root.tolist())), rows, freedom),
         )
 
     def with_status(self, diagnostics: Diagnostics) -> "FrontEntry":
@@ -81,6 +86,7 @@ class FrontEntry:
             "equation": self.equation.to_json(),
             "model": asdict(self.model),
             "status": asdict(self.status),
+            "uncertainty": asdict(self.uncertainty),
         }
         return vars(self) | parts
 
@@ -91,6 +97,8 @@ class FrontEntry:
         checks = tuple(None if figure is None else float(figure) for figure in state.get("checks", ()))
         equation = Equation.from_json(state["equation"])
         entry = cls(equation, errors, state["held_out"], float(state["weight"]), precisions, checks)
+        if "uncertainty" in state:
+            entry = replace(entry, uncertainty=Uncertainty.from_json(state["uncertainty"], len(errors)))
         if "status" not in state:
             return entry
         model, status = ModelLabel.from_json(state["model"]), Status.from_json(state["status"])

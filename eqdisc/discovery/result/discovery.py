@@ -19,6 +19,7 @@ from eqdisc.discovery.result import predictions, summary
 from eqdisc.discovery.result.findings import Findings
 from eqdisc.discovery.result.text import export_scheme, vertical_to_sympy
 from eqdisc.discovery.search.targets import lower_order_basis
+from eqdisc.discovery.validation.predictive import Predictive, plausible_entries
 from eqdisc.discovery.validation.scores import Scores, score_equation
 from eqdisc.formulas.evaluation import evaluate
 from eqdisc.formulas.export import export
@@ -62,11 +63,11 @@ class Discovery(Findings, Refinable[FrontEntry]):
     def parameters(self, table: Any) -> pd.DataFrame:
         """Return each parameter of the likelihood in each row."""
         return pd.DataFrame(
-            self._values(table), index=table.index if isinstance(table, pd.DataFrame) else None
+            self._predictive(table).values, index=table.index if isinstance(table, pd.DataFrame) else None
         )
 
-    def _values(self, table: Any) -> dict[str, Array]:
-        return self.equation.likelihood.values(predictions.latents(self, table)[0])
+    def _predictive(self, table: Any) -> Predictive:
+        return predictions.predictive(self, table)[0]
 
     def predict(self, table: Any) -> Any:
         """Return E[target] in each row: an array, or for an xarray Dataset a DataArray on its grid."""
@@ -87,25 +88,27 @@ class Discovery(Findings, Refinable[FrontEntry]):
         frame = read_table(table, [self.target])
         y = target_values(frame[find_column(frame.columns, self.target)])
         return np.where(
-            np.isnan(y), np.nan, self.equation.likelihood.log_prob(y, predictions.latents(self, frame)[0])
+            np.isnan(y), np.nan, self.equation.likelihood.log_prob(y, self._predictive(frame).latents)
         )
 
     def sample(self, table: Any, draws: int | None = None, seed: int | None = None) -> Array:
         """Return one random target for each row, or with `draws` an array of shape (draws, rows)."""
-        return self.equation.likelihood.sample(self._values(table), np.random.default_rng(seed), draws)
+        return self._predictive(table).sample(np.random.default_rng(seed), draws)
 
     def quantile(self, table: Any, q: Any) -> Array:
-        """Return each row's quantile q, or for several q an array of shape (quantiles, rows)."""
-        return self.equation.likelihood.quantile(
-            predictions.checked_levels(q)[..., None], self._values(table)
-        )
+        """Return each row's quantile q, or for several q an array of shape (quantiles, rows).
+
+        As in `sample`, the uncertainty of the constants and that among rival forms are included.
+        """
+        return self._predictive(table).quantile(predictions.checked_levels(q))
 
     def score(self, table: Any, weights: str | None = "auto") -> Scores:
         """Score the equation and the GP on a table that has the target. `weights` is as in `discover`."""
         data, count = scoring_rows(table, self.target, weights)
         self.equation.likelihood.check(data.y, data.target)
         how = ("a sample of " if len(data.y) < count else "") + f"{count:,} test rows"
-        return score_equation(self.equation, self.schema, self.model, data, how)
+        entries = plausible_entries(self.front)
+        return score_equation(self.equation, self.schema, self.model, data, how, entries=entries)
 
     def export(self, language: str) -> str:
         """Return the equation as "fortran", "c", "python" or "latex" source."""

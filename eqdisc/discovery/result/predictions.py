@@ -13,6 +13,7 @@ from eqdisc.data.io.flattening import unflatten
 from eqdisc.data.io.grids import grid_coordinates, is_grid
 from eqdisc.data.io.partitions import concat_in_order, open_unless_in_memory
 from eqdisc.discovery.result.findings import Findings
+from eqdisc.discovery.validation.predictive import Predictive, plausible_entries
 from eqdisc.errors import InputError
 from eqdisc.names import find_column, listed
 
@@ -26,12 +27,12 @@ _FEW_CELLS = 20_000
 _MIN, _MAX = np.minimum.reduce, np.maximum.reduce
 
 
-def latents(result: Findings, table: Any) -> tuple[Array, Array]:
-    """Return the latents, shape (parameters, rows), and which rows lie outside the training range."""
+def predictive(result: Findings, table: Any) -> tuple[Predictive, Array]:
+    """Return the target's distribution in each row, and which rows lie outside the training range."""
     names = result.equation.inputs
     matrix = result.schema.encode(table, names)
-    outside = _warn_outside(result, names, matrix)
-    return result.equation.evaluate(dict(zip(names, matrix.T, strict=True)), len(matrix)), outside
+    columns, entries = dict(zip(names, matrix.T, strict=True)), plausible_entries(result.front)
+    return Predictive(result.equation, columns, len(matrix), entries), _warn_outside(result, names, matrix)
 
 
 def expected(result: Findings, table: Any) -> Array:
@@ -44,7 +45,7 @@ def expected(result: Findings, table: Any) -> Array:
             if low < least or high > greatest:
                 beyond.append(name)
     if not columns or len(columns) < len(equation.inputs):
-        return equation.likelihood.mean(equation.likelihood.values(latents(result, table)[0]))
+        return equation.likelihood.mean(predictive(result, table)[0].values)
     if beyond:
         _warn_outside(result, beyond, np.array([columns[name] for name in beyond]).T)
     return equation.expected(columns, len(values))
@@ -101,12 +102,12 @@ def prediction_table(result: Findings, source: Any, quantiles: Sequence[float], 
     else:
         frame = concat_in_order(list(table.map(partial(_copy_columns, keep))))
     # A bare array is matched by position, which only the schema can do.
-    f, outside = latents(result, source if isinstance(source, np.ndarray) else table)
-    values = likelihood.values(f)
+    distribution, outside = predictive(result, source if isinstance(source, np.ndarray) else table)
+    values, levels = distribution.values, checked_levels(quantiles)
     outputs = {
         f"predicted_{result.target}": likelihood.mean(values),
         **values,
-        **{f"quantile_{q:g}": likelihood.quantile(q, values) for q in checked_levels(quantiles)},
+        **{f"quantile_{q:g}": y for q, y in zip(levels, distribution.quantile(levels), strict=True)},
         "outside_training_range": outside,
     }
     columns = {

@@ -1,21 +1,23 @@
 """A predictive distribution for each row, and its scores against what was observed."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from eqdisc.arrays import Array
 from eqdisc.data import RegressionData, Schema
 from eqdisc.data.cells import lat_lon, time_column, time_order
+from eqdisc.discovery.assembly.final_fit import FrontEntry
 from eqdisc.discovery.equation import Equation
+from eqdisc.discovery.validation.predictive import Predictive
 from eqdisc.errors import InputError
 from eqdisc.likelihoods import Likelihood
+from eqdisc.likelihoods.quadrature import normal_lattice
 from eqdisc.likelihoods.recording import Rounded
 
 if TYPE_CHECKING:
@@ -56,15 +58,6 @@ class Forecast:
     sd: Array
     expected: Array
     log_prob: Array
-
-    @classmethod
-    def of_equation(cls, equation: Equation, schema: Schema, data: RegressionData) -> "Forecast":
-        matrix, likelihood = schema.encode(data.table, equation.inputs), equation.likelihood
-        latents = equation.evaluate(dict(zip(equation.inputs, matrix.T, strict=True)), len(matrix))
-        expected = likelihood.mean(likelihood.values(latents))
-        return cls(
-            likelihood, latents, np.zeros_like(latents), expected, likelihood.log_prob(data.y, latents)
-        )
 
     @classmethod
     def of_gp(cls, model: "AdditiveGP", data: RegressionData) -> "Forecast":
@@ -112,10 +105,29 @@ class Forecast:
         """Latents on a lattice, so that few of them cover each latent evenly and no two move together."""
         if not self._is_uncertain:
             return [self.latents[:, rows]] * count
-        steps = np.array([27, 19, 7, 13, 23])[: len(self.latents), None]
-        normals = special.ndtri((steps * np.arange(count) % count + 0.5) / count)
-        normals /= normals.std(axis=1, keepdims=True)
+        normals = normal_lattice(len(self.latents), count)
         return [self.latents[:, rows] + self.sd[:, rows] * z[:, None] for z in normals.T]
+
+
+@dataclass(frozen=True)
+class EquationForecast(Forecast):
+    """An equation's. Its cdf, and so its coverage, is that of the intervals which it gives."""
+
+    predictive: Predictive
+
+    @classmethod
+    def of(
+        cls, equation: Equation, entries: Sequence[FrontEntry], schema: Schema, data: RegressionData
+    ) -> "EquationForecast":
+        matrix, likelihood = schema.encode(data.table, equation.inputs), equation.likelihood
+        columns = dict(zip(equation.inputs, matrix.T, strict=True))
+        predictive = Predictive(equation, columns, len(matrix), entries)
+        latents, expected = predictive.latents, likelihood.mean(predictive.values)
+        log_prob = likelihood.log_prob(data.y, latents)
+        return cls(likelihood, latents, np.zeros_like(latents), expected, log_prob, predictive)
+
+    def cdf(self, y: Array, rows: Array | slice = _ALL) -> Array:
+        return self.predictive.cdf(y)[rows] if len(y[rows]) else y[rows]
 
 
 def crps(members: Array, y: Array) -> Array:
@@ -181,9 +193,10 @@ def score_equation(
     data: RegressionData,
     how: str,
     crps_rows: int = 50_000,
+    entries: Sequence[FrontEntry] = (),
 ) -> Scores:
-    """Score an equation, and beside it the GP if the table has its inputs."""
-    forecasts = {"equation": Forecast.of_equation(equation, schema, data)}
+    """Score an equation, and beside it the GP if the table has its inputs. `entries` widen its intervals."""
+    forecasts: dict[str, Forecast] = {"equation": EquationForecast.of(equation, entries, schema, data)}
     try:
         if model is not None:
             forecasts["GP"] = Forecast.of_gp(model, data)

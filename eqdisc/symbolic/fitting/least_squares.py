@@ -68,12 +68,16 @@ class Fit:
         return len(self.curvature)
 
     @property
-    def covariance(self) -> Array:
-        """The inverse curvature. Constants that the data does not determine get huge variances."""
+    def covariance_root(self) -> Array:
+        """R, where R·Rᵀ is the inverse curvature. Constants that the data leaves open get huge variances."""
         scale = unit_scale(self.curvature)
-        scales = np.outer(scale, scale)
-        eigenvalues, vectors = np.linalg.eigh(self.curvature / scales)
-        return (vectors / np.maximum(eigenvalues, _MIN_EIGENVALUE)) @ vectors.T / scales
+        eigenvalues, vectors = np.linalg.eigh(self.curvature / np.outer(scale, scale))
+        return vectors / np.sqrt(np.maximum(eigenvalues, _MIN_EIGENVALUE)) / scale[:, None]
+
+    @property
+    def covariance(self) -> Array:
+        root = self.covariance_root
+        return root @ root.T
 
     @property
     def standard_errors(self) -> Array:

@@ -1,0 +1,99 @@
+"""The distribution of a new row's target, averaged over the constants' posterior and over rival forms."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from eqdisc.arrays import Array
+from eqdisc.discovery.assembly.final_fit import FrontEntry
+from eqdisc.discovery.equation import Equation
+from eqdisc.formulas.evaluation import Columns
+from eqdisc.likelihoods.mixture import Component, Mixture
+from eqdisc.symbolic.front import Front
+
+# Draws for a form that has much of the weight, and for one that has less. A lighter one moves no interval.
+_DRAWS, _FEW_DRAWS = 64, 16
+_MUCH_WEIGHT, _LEAST_WEIGHT = 0.25, 0.01
+# A variance that grows by a smaller share widens an interval by under 0.5%.
+_NEGLIGIBLE = 0.01
+_CHUNK = 4096
+
+
+def plausible_entries(front: Front[FrontEntry]) -> list[FrontEntry]:
+    """Return the current equation, and its rivals unless the user has overruled the evidence.
+
+    A rival may need no further input, since the tables to predict need not have one.
+    """
+    current = front.current
+    if front.steps or any(entry.weight > current.weight for entry in front):
+        return [current]
+    inputs = set(current.equation.inputs)
+    rivals = [e for e in front if e is not current and e.weight > _LEAST_WEIGHT]
+    return [current, *(entry for entry in rivals if set(entry.equation.inputs) <= inputs)]
+
+
+@dataclass(frozen=True, eq=False)
+class Predictive:
+    """The target in some rows: as the `equation` has it, or where that is in doubt, as the `entries` do."""
+
+    equation: Equation
+    columns: Columns
+    rows: int
+    entries: Sequence[FrontEntry] = ()
+
+    @cached_property
+    def latents(self) -> Array:
+        return self.equation.evaluate(self.columns, self.rows)
+
+    @cached_property
+    def values(self) -> dict[str, Array]:
+        return self.equation.likelihood.values(self.latents)
+
+    def cdf(self, y: Array) -> Array:
+        """Return P(Y ≤ y) in each row."""
+        probability = self.equation.likelihood.cdf(y, self.values)
+        for index, mixture in self._mixtures():
+            probability[index] = mixture.cdf(y[index])
+        return probability
+
+    def quantile(self, levels: Array) -> Array:
+        """Return the quantiles, with the shape of the levels and then one axis of rows."""
+        quantiles = np.array(self.equation.likelihood.quantile(levels[..., None], self.values))
+        for index, mixture in self._mixtures() if levels.size else ():
+            for position, level in np.ndenumerate(levels):
+                quantiles[(*position, index)] = mixture.quantile(level)
+        return quantiles
+
+    def sample(self, rng: np.random.Generator, draws: int | None = None) -> Array:
+        """Return one draw for each row, or an array of shape (draws, rows). All are independent."""
+        y = self.equation.likelihood.sample(self.values, rng, draws)
+        for index, mixture in self._mixtures():
+            y[..., index] = mixture.sample(rng, (*y.shape[:-1], len(index)))
+        return y
+
+    @cached_property
+    def _uncertain_rows(self) -> Array:
+        """All rows after a small table. After a large one, those of high leverage or beyond its range."""
+        if not self.entries or not (uncertainty := self.entries[0].uncertainty).rows:
+            return np.arange(0)
+        if uncertainty.degrees_of_freedom < len(uncertainty.root) / _NEGLIGIBLE:
+            return np.arange(self.rows)
+        sd = uncertainty.latent_sd(self.equation, self.columns, self.rows)
+        uncertain = (sd**2 * self.equation.likelihood.information(self.latents) > _NEGLIGIBLE).any(axis=0)
+        for name, (low, _, high) in self.equation.ranges.items():
+            uncertain |= (self.columns[name] < low) | (self.columns[name] > high)
+        return np.flatnonzero(uncertain)
+
+    def _mixtures(self) -> Iterator[tuple[Array, Mixture]]:
+        for start in range(0, len(self._uncertain_rows), _CHUNK):
+            index = self._uncertain_rows[start : start + _CHUNK]
+            columns = {name: column[index] for name, column in self.columns.items()}
+            yield index, Mixture([self._component(entry, columns, len(index)) for entry in self.entries])
+
+    def _component(self, entry: FrontEntry, columns: Columns, rows: int) -> Component:
+        weight = entry.weight if len(self.entries) > 1 else 1.0
+        count, likelihood = _DRAWS if weight > _MUCH_WEIGHT else _FEW_DRAWS, entry.equation.likelihood
+        latents = entry.uncertainty.draws(entry.equation, columns, rows, count)
+        return Component(likelihood, likelihood.values(latents), weight)
