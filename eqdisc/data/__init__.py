@@ -3,10 +3,12 @@
 io            files and objects in memory, as a DataFrame or its parts
 sizes         when a table is large, and how large its sample and its parts are
 cells         whether a column holds numbers, dates or labels, and when and where each row is
+fills         which numbers stand for a gap
 target        which columns are the target, the inputs and the weights
 sampling      all the rows in parts, and a sample of them in memory
 columns       which inputs are usable, and how each becomes numbers
 schema        the inputs as a matrix of finite numbers
+leaks         which inputs give the target away
 profiles      which columns are one variable on pressure levels
 vertical      inputs that are weighted means of a profile
 dependence    the effective sample size of correlated rows

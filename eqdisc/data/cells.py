@@ -1,7 +1,6 @@
 """What a column's cells hold: numbers, labels or dates, and which columns say when and where a row is."""
 
 import warnings
-from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,6 @@ from eqdisc.errors import InputError
 
 _MISSING_LABEL = "(missing)"
 _GAPS = ["", "-", "?", "na", "n/a", "#n/a", "nan", "null"]
-_FILL_VALUES = {-999, -999.9, -999.99, -9999, -9999.9, -99999, -32767, -32768, 1e20, -1e20, 1e30, -1e30, 1e36}
 # Digits among signs, brackets and separators, or before a spaced unit: "(1.5)", "1 200", "$3", "4 mm".
 _NUMBER_LIKE = r"[-+(<>$€£ ]*\d[\d., ']*(?:[eEdD][-+]?\d+)?(?:[-)%$€£ ]*| \D{1,6})"
 _DATE_LIKE = r"\d+\W+\w+\W+\d+|[^\W\d]{3,}\W+\d+\W+\d+|\d{4}-\d\d$|\d:\d\d"
@@ -69,16 +67,6 @@ def holds_dates(column: pd.Series) -> bool:
         warnings.simplefilter("ignore")
         dates = pd.to_datetime(date_like.str.upper(), errors="coerce", format="mixed", utc=True)
     return dates.notna().sum() > len(text) / 2
-
-
-def suspected_fills(ranges: Mapping[str, tuple[float, float]]) -> list[str]:
-    """Return a sentence on each column whose least or greatest value is a customary mark of a gap."""
-    return [
-        f"{name!r} has the value {end:g}, read as a number. If it marks a gap, leave those cells empty."
-        for name, ends in ranges.items()
-        for end in ends
-        if end in _FILL_VALUES
-    ]
 
 
 def time_column(table: pd.DataFrame) -> str | None:

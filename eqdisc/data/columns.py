@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from eqdisc.arrays import Array
-from eqdisc.data.cells import as_labels, as_numbers, holds_dates, holds_numbers, suspected_fills
+from eqdisc.data.cells import as_labels, as_numbers, holds_dates, holds_numbers
+from eqdisc.data.fills import suspected_fills
 from eqdisc.data.vertical import VerticalInput
 from eqdisc.errors import InputError
 from eqdisc.names import listed, unique_name
@@ -41,6 +42,7 @@ class Column:
         lower, upper: The range of its values in training.
         units: Its units, where the table gave them.
         vertical: For an input that is derived from a profile, how.
+        gap_values: Numbers that stand for a gap in `source`, such as −999. They count as NaN does.
     """
 
     name: str
@@ -52,10 +54,11 @@ class Column:
     upper: float = np.inf
     units: str = ""
     vertical: VerticalInput | None = None
+    gap_values: tuple[float, ...] = ()
 
     @property
     def marks_gaps(self) -> bool:
-        """Whether this is 1 where `source` is missing or infinite, and 0 elsewhere."""
+        """Whether this is 1 where `source` is missing, infinite or one of `gap_values`, and 0 elsewhere."""
         return self.name != self.source
 
     def encode(self, cells: pd.Series, warnings: WarningCounts) -> Array:
@@ -66,16 +69,16 @@ class Column:
                 warnings["", f" rows have a category of {self.name!r} that training did not see."] = unseen
             return codes
         values = as_numbers(cells)
-        finite = np.isfinite(values)
+        known = np.isfinite(values) & ~np.isin(values, self.gap_values)
         if self.marks_gaps:
-            return ~finite
-        if finite.all():
+            return ~known
+        if known.all():
             return values
         if not self.had_gaps:
             before = f"{self.name!r} is missing or infinite in "
             after = f" rows, but never was in training. They take its median, {self.fill:.6g}."
-            warnings[before, after] = np.count_nonzero(~finite)
-        return np.where(finite, values, self.fill)
+            warnings[before, after] = np.count_nonzero(~known)
+        return np.where(known, values, self.fill)
 
     @classmethod
     def from_json(cls, state: dict[str, Any]) -> "Column":
@@ -90,6 +93,7 @@ class Column:
             float(state["upper"]),
             str(state["units"]),
             state["vertical"] and VerticalInput.from_json(state["vertical"]),
+            tuple(map(float, state.get("gap_values", ()))),
         )
 
 

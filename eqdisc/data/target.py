@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from eqdisc.arrays import Array
-from eqdisc.data.cells import as_labels, as_numbers, holds_numbers, suspected_fills
+from eqdisc.data.cells import as_labels, as_numbers, holds_numbers
+from eqdisc.data.fills import suspected_fills
 from eqdisc.data.io.flattening import AREA
 from eqdisc.data.io.tables import concat_frames, read_table
 from eqdisc.errors import InputError

@@ -12,6 +12,7 @@ import pandas as pd
 
 from eqdisc import progress
 from eqdisc.data import RegressionData, SampledTable, sample_table
+from eqdisc.data.leaks import leaks
 from eqdisc.data.profiles import ProfileRequest
 from eqdisc.discovery.assembly.distillation import Distillation
 from eqdisc.discovery.assembly.equivalence import is_special_case
@@ -26,7 +27,7 @@ from eqdisc.discovery.result.training import Training, fingerprint, full_rows_of
 from eqdisc.discovery.search.components import searcher
 from eqdisc.discovery.validation.baseline import Baseline
 from eqdisc.discovery.validation.scores import HeldOut, Scores, score_equation
-from eqdisc.discovery.validation.splits import Split, choose_split, leaks
+from eqdisc.discovery.validation.splits import Split, choose_split
 from eqdisc.discovery.validation.status import Diagnostics
 from eqdisc.gp import AdditiveGP
 from eqdisc.likelihoods import family_for_target

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from eqdisc.data import Schema, split_target
-from eqdisc.discovery.validation.splits import hold_out, leaks
+from eqdisc.discovery.validation.splits import hold_out
 from eqdisc.errors import InputError
 
 
@@ -56,11 +56,6 @@ def test_a_random_split_does_not_depend_on_the_order_of_rows_or_on_units(table):
     held = [set(t.index[hold_out(split_target(t, "y")).test]) for t in (table, other)]
     assert held[0] == held[1]
     assert len(held[0]) == 200
-
-
-def test_copies_and_thresholds_of_the_target_are_flagged_and_causes_are_not(table):
-    leaky = table.assign(inches=table.y / 25.4, wet=np.where(table.y > 1, "yes", "no"))
-    assert [note.split("'")[1] for note in leaks(split_target(leaky, "y"))] == ["inches", "wet"]
 
 
 def test_an_index_of_times_blocks_like_a_column(table):
