@@ -12,6 +12,8 @@ leaks         which inputs give the target away
 profiles      which columns are one variable on pressure levels
 vertical      inputs that are weighted means of a profile
 dependence    the effective sample size of correlated rows
+sequence      the order in which the rows follow one another
+autoregression  errors that are alike along that order
 regressor     all this behind scikit-learn's `fit(X, y)`
 """
 

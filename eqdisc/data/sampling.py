@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
-from operator import itemgetter
 from typing import Any, TypeVar
 
 import numpy as np
@@ -107,10 +106,9 @@ def sample_table(
     splits = source.map(partial(_split_part, TargetSplitter(target, inputs, exclude, weights), seed))
     census = splits.sum(_Census.of)
     census.counts.check()
-    parts = splits.map(itemgetter(0))
+    parts = splits.map(_in_whole_table, splits.align(np.cumsum([0, *census.part_lengths[:-1]])))
     if census.has_many_copies:
-        starts = np.cumsum([0, *census.part_lengths[:-1]])
-        parts = parts.map(partial(_hash_positions, seed), parts.align(starts))
+        parts = parts.map(partial(_hash_positions, seed))
     result = _draw_sample(parts, census.sampling_rate, census.notes)
     return replace(result, sample=census.counts.annotate(result.sample))
 
@@ -167,9 +165,14 @@ def _row_keys(data: RegressionData, seed: int) -> Array:
     return uniform_hash([_float_bits(data.y), *(hash_cells(cells[name]) for name in sorted(cells))], seed)
 
 
-def _hash_positions(seed: int, data: RegressionData, start: int) -> RegressionData:
+def _in_whole_table(split: tuple[RegressionData, RowCounts], start: int) -> RegressionData:
+    """Return a part's rows, with their positions counted from the table's first."""
+    return replace(split[0], rows=start + split[0].rows)
+
+
+def _hash_positions(seed: int, data: RegressionData) -> RegressionData:
     """Mix each row's position into its key, so that copies of a row get different keys."""
-    positions = (start + data.rows).astype(np.uint64)
+    positions = data.rows.astype(np.uint64)
     return replace(data, keys=uniform_hash([data.keys.view(np.uint64), positions], seed))
 
 

@@ -12,6 +12,7 @@ import pandas as pd
 from eqdisc.arrays import Array
 from eqdisc.data import RegressionData, Schema
 from eqdisc.data.cells import lat_lon, time_column, time_order
+from eqdisc.data.sequence import series_of
 from eqdisc.discovery.assembly.final_fit import FrontEntry
 from eqdisc.discovery.equation import Equation
 from eqdisc.discovery.validation.predictive import Predictive
@@ -282,23 +283,13 @@ def _adjacent_rows(table: pd.DataFrame) -> dict[str, RowPairs]:
         times = None if (name := time_column(table)) is None else time_order(table[name])
     except InputError:
         return {}
-    if times is not None and (series := _series(table, times, position)) is not None:
+    if times is not None and (series := series_of(table, times, position)) is not None:
         order = np.lexsort([times, series])
         follows = (np.diff(series[order]) == 0) & (np.diff(times[order]) == 1)
         pairs_by_kind["time"] = order[:-1][follows], order[1:][follows]
     if position is not None:
         pairs_by_kind["space"] = _nearest(*position, np.zeros(len(table)) if times is None else times)
     return {kind: pairs for kind, pairs in pairs_by_kind.items() if len(pairs[0]) >= _MIN_PAIRS}
-
-
-def _series(table: pd.DataFrame, times: Array, position: tuple[Array, Array] | None) -> Array | None:
-    """Number the time series: the whole table, each place, or each label of a column such as the station."""
-    labels = (cells for _, cells in table.select_dtypes(exclude="number").items())
-    for keys in [np.zeros(len(table)), *([position[0] + 1j * position[1]] if position else []), *labels]:
-        series = pd.factorize(keys)[0]
-        if not pd.DataFrame({"series": series, "time": times})[times >= 0].duplicated().any():
-            return series
-    return None
 
 
 def _nearest(latitude: Array, longitude: Array, times: Array) -> RowPairs:

@@ -11,6 +11,7 @@ from eqdisc.arrays import Array
 from eqdisc.data import RegressionData, SampledTable
 from eqdisc.data.cells import lat_lon, time_column, time_order
 from eqdisc.data.sampling import hash_cells, uniform_hash
+from eqdisc.data.sequence import drifts
 from eqdisc.errors import InputError
 from eqdisc.names import find_column
 
@@ -80,7 +81,8 @@ def hold_out(data: RegressionData, by: str = "auto", seed: int = 0) -> Split:
 
     Args:
         by: "time" takes the last times, "space" whole tiles of latitude and longitude, "random" single
-            rows, and a column's name whole groups. "auto" takes the first of the three that the table allows.
+            rows, and a column's name whole groups. "auto" takes the first of the three that the table allows,
+            but runs of rows in place of single ones if the target drifts along them.
     """
     rng, min_blocks = np.random.default_rng(seed), _MIN_BLOCKS if by == "auto" else 2
     if by in ("auto", "time") and (split := _by_time(data.table, min_blocks)):
@@ -90,6 +92,8 @@ def hold_out(data: RegressionData, by: str = "auto", seed: int = 0) -> Split:
     if by in ("time", "space"):
         needed = "a column of times" if by == "time" else "columns 'lat' and 'lon'"
         raise InputError(f"Holding out by {by} needs {needed} with several values. Name a column of groups.")
+    if by == "auto" and drifts(data):
+        return _by_runs(data, rng)
     if by in ("auto", "random"):
         test = _at_random(data) if len(data.keys) else _random_blocks(_row_ranks(data), rng)
         return Split(test, f"a random {test.mean():.0%} of the rows", _at_random)
@@ -110,6 +114,18 @@ def _since(name: str, dates: pd.Series, data: RegressionData) -> Array:
     """Mark the rows from the last of the `dates` on. The others show how the table spells its dates."""
     order = time_order(pd.concat([dates, data.table[name]]))
     return order[len(dates) :] >= order[len(dates) - 1]
+
+
+def _by_runs(data: RegressionData, rng: np.random.Generator) -> Split:
+    edges = np.quantile(data.rows, np.linspace(0, 1, _MIN_BLOCKS + 1)[1:-1])
+    runs = np.searchsorted(edges, data.rows)
+    test = _random_blocks(runs, rng)
+    mask = partial(_in_runs, edges, np.unique(runs[test]))
+    return Split(test, f"{test.mean():.0%} of the rows, in runs of successive rows", mask)
+
+
+def _in_runs(edges: Array, held_out: Array, data: RegressionData) -> Array:
+    return np.isin(np.searchsorted(edges, data.rows), held_out)
 
 
 def _by_space(table: pd.DataFrame, min_blocks: int, rng: np.random.Generator) -> Split | None:

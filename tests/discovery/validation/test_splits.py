@@ -61,3 +61,17 @@ def test_a_random_split_does_not_depend_on_the_order_of_rows_or_on_units(table):
 def test_an_index_of_times_blocks_like_a_column(table):
     test = hold_out(split_target(table.set_index(pd.date_range("2020", periods=1000, tz="UTC")), "y")).test
     np.testing.assert_array_equal(test, np.arange(1000) >= 800)
+
+
+def test_a_drifting_target_is_held_out_in_runs_but_a_sorted_table_is_not():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.normal(size=300).cumsum(), "y": rng.normal(size=300).cumsum()})
+    test = hold_out(split_target(table, "y")).test
+    assert test.mean() == pytest.approx(0.2, abs=0.01)
+    assert np.count_nonzero(np.diff(test)) <= 4
+    table["y"] = np.sin(table.x) + rng.normal(0, 0.1, 300)
+    shuffled, by_x, by_y = (
+        set(rows.index[hold_out(split_target(rows, "y")).test])
+        for rows in (table.sample(frac=1, random_state=0), table.sort_values("x"), table.sort_values("y"))
+    )
+    assert shuffled == by_x == by_y

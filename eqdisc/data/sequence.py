@@ -1,0 +1,98 @@
+"""The order in which a table's rows follow one another, along which their errors may be alike."""
+
+import numpy as np
+import pandas as pd
+
+from eqdisc.arrays import Array
+from eqdisc.data.autoregression import Autoregression
+from eqdisc.data.cells import as_numbers, lat_lon, time_column, time_order
+from eqdisc.data.target import RegressionData
+from eqdisc.errors import InputError
+
+# The share of the steps that go one way in rows that were sorted, within groups of five or more.
+_SORTED = 0.8
+# A first regression must leave most of the rows' freedom, and be quick.
+_ROWS_PER_INPUT, _MAX_INPUTS = 10, 100
+
+
+def sequence_of(data: RegressionData, matrix: Array) -> Array | None:
+    """Return a key that sorts the rows by series and time, or else as in the table.
+
+    There is none if they were sorted by the target, which makes even independent errors alike.
+
+    Args:
+        matrix: The inputs in use, shape (rows, inputs).
+    """
+    if (order := _by_time(data.table)) is not None:
+        return np.argsort(order)
+    order = np.argsort(data.rows, kind="stable")
+    return None if _is_sorted_by_target(data.y[order], matrix[order]) else data.rows
+
+
+def drifts(data: RegressionData) -> bool:
+    """Tell, before any model, whether successive rows are alike in what a regression on ranks leaves.
+
+    A table that is sorted or grouped by a column does not drift: its order is that column's doing.
+    """
+    order = np.argsort(data.rows, kind="stable")
+    inputs, y = pd.DataFrame(data.inputs).iloc[order], data.y[order]
+    if not Autoregression.fit(ranks := pd.Series(y).rank().to_numpy() - (len(y) + 1) / 2).order:
+        return False
+    numbers = inputs.select_dtypes("number").iloc[:, : min(len(y) // _ROWS_PER_INPUT, _MAX_INPUTS)]
+    design = numbers.rank(pct=True).fillna(0.5).to_numpy(float)
+    if _is_sorted_by_target(y, design) or any(_sets_the_order(cells) for _, cells in inputs.items()):
+        return False
+    design = np.column_stack([np.ones(len(y)), design])
+    errors = ranks - design @ np.linalg.lstsq(design, ranks, rcond=None)[0]
+    return Autoregression.fit(errors).design_effect > 1
+
+
+def _sets_the_order(cells: pd.Series) -> bool:
+    codes, values = pd.factorize(cells)
+    if 2 * len(values) <= len(codes):
+        return is_monotonic(codes)
+    return cells.dtype.kind in "iuf" and is_monotonic(as_numbers(cells.dropna()))
+
+
+def is_monotonic(values: Array) -> bool:
+    """Tell whether values in sequence never turn back. Misfit in such an input looks like dependence."""
+    steps = np.diff(values)
+    return bool(steps.any() and ((steps >= 0).all() or (steps <= 0).all()))
+
+
+def series_of(table: pd.DataFrame, times: Array, position: tuple[Array, Array] | None) -> Array | None:
+    """Number the time series: the whole table, each place, or each label of a column such as the station."""
+    labels = (cells for _, cells in table.select_dtypes(exclude="number").items())
+    for keys in [np.zeros(len(table)), *([position[0] + 1j * position[1]] if position else []), *labels]:
+        series = pd.factorize(keys)[0]
+        if not pd.DataFrame({"series": series, "time": times})[times >= 0].duplicated().any():
+            return series
+    return None
+
+
+def _by_time(table: pd.DataFrame) -> Array | None:
+    """Return the rows' indices in order, if a column tells several times."""
+    try:
+        if (name := time_column(table)) is None or (times := time_order(table[name])).max(initial=0) < 1:
+            return None
+    except InputError:
+        return None
+    series = series_of(table, times, lat_lon(table))
+    if series is None and (np.diff(times) < 0).mean() < 1 - _SORTED:
+        # The table is in order of time, or is one such series after another.
+        return np.arange(len(times))
+    is_panel = series is not None and 2 * (series.max() + 1) <= len(times)
+    return np.lexsort([times, series] if is_panel else [times])
+
+
+def _is_sorted_by_target(y: Array, matrix: Array) -> bool:
+    """A target that grows along an input is not. One that is sorted among rows of equal inputs is."""
+    steps, moves = np.diff(y), np.sign(np.diff(matrix, axis=0))
+    replicates = ~moves.any(axis=1)
+    if replicates.sum() > (1 - _SORTED) * len(steps) and _go_one_way(steps[replicates]):
+        return True
+    return _go_one_way(steps) and not (np.abs(moves.sum(axis=0)) == len(steps)).any()
+
+
+def _go_one_way(steps: Array) -> bool:
+    return bool(max((steps > 0).sum(), (steps < 0).sum()) >= _SORTED * np.count_nonzero(steps))
