@@ -2,7 +2,7 @@
 
 import difflib
 import unicodedata
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from typing import Any
 
 from eqdisc.errors import InputError
@@ -10,6 +10,10 @@ from eqdisc.errors import InputError
 
 def match_column(columns: Collection[Any], name: Any) -> Any | None:
     """Return the column with this name, forgiving letter case and stray spaces, or None."""
+    if not isinstance(name, Hashable):
+        raise InputError(
+            f"Got a {type(name).__name__} in place of the name of one column. Give one name, such as 'y'."
+        )
     if name in columns:
         return name
     for key in (_normalise, _casefold):

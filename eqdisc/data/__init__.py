@@ -2,6 +2,7 @@
 
 io            files and objects in memory, as a DataFrame or its parts
 sizes         when a table is large, and how large its sample and its parts are
+numerals      the spellings of a number
 cells         whether a column holds numbers, dates or labels, and when and where each row is
 fills         which numbers stand for a gap
 target        which columns are the target, the inputs and the weights

@@ -6,12 +6,10 @@ import numpy as np
 import pandas as pd
 
 from eqdisc.arrays import Array
+from eqdisc.data.numerals import is_number_like, is_percentage, mixes_percentages, normalise, parse_numbers
 from eqdisc.errors import InputError
 
 _MISSING_LABEL = "(missing)"
-_GAPS = ["", "-", "?", "na", "n/a", "#n/a", "nan", "null"]
-# Digits among signs, brackets and separators, or before a spaced unit: "(1.5)", "1 200", "$3", "4 mm".
-_NUMBER_LIKE = r"[-+(<>$€£ ]*\d[\d., ']*(?:[eEdD][-+]?\d+)?(?:[-)%$€£ ]*| \D{1,6})"
 _DATE_LIKE = r"\d+\W+\w+\W+\d+|[^\W\d]{3,}\W+\d+\W+\d+|\d{4}-\d\d$|\d:\d\d"
 # Such as 1,234.5 or 1.234,5, in which pandas would find a date.
 _GROUPED_NUMBER = r"[-\d ]*([,.']\d{3})*[.,]?\d*(?<!-\d\d)"
@@ -25,8 +23,8 @@ def as_numbers(column: pd.Series) -> Array:
         return column.to_numpy(np.float64, na_value=np.nan)
     if column.dtype.kind == "m":
         return column.dt.total_seconds().to_numpy(np.float64)
-    text = _normalise(column)
-    numbers = pd.to_numeric(text.replace({"true": "1", "false": "0"}), errors="coerce")
+    text = normalise(column)
+    numbers = parse_numbers(text.replace({"true": "1", "false": "0"}))
     invalid = np.flatnonzero(numbers.isna() & text.notna())
     if len(invalid):
         first = invalid[0]
@@ -35,7 +33,13 @@ def as_numbers(column: pd.Series) -> Array:
             f"first is {str(column.iloc[first])[:40]!r}, in row {first + 1}). Write them as plain numbers "
             "such as -1234.5, leave them empty, or exclude the column."
         )
-    return numbers.to_numpy(np.float64, na_value=np.nan)
+    if mixes_percentages(text, numbers):
+        bare = np.flatnonzero((numbers.abs() > 0) & ~is_percentage(text))[0]
+        raise InputError(
+            f"Column {column.name!r} has numbers with a percent sign and without (the first is "
+            f"{str(column.iloc[bare])[:40]!r}, in row {bare + 1}). Write them all in one way."
+        )
+    return numbers.to_numpy(np.float64)
 
 
 def as_labels(column: pd.Series) -> pd.Categorical:
@@ -53,8 +57,7 @@ def holds_numbers(column: pd.Series) -> bool:
     if isinstance(column.dtype, pd.CategoricalDtype) or holds_dates(column):
         return False
     text = _distinct_texts(column)
-    number_like = text.str.fullmatch(_NUMBER_LIKE) | pd.to_numeric(text, errors="coerce").notna()
-    return text.empty or (number_like | text.isin(["true", "false"])).mean() > 0.5
+    return text.empty or (is_number_like(text) | text.isin(["true", "false"])).mean() > 0.5
 
 
 def holds_dates(column: pd.Series) -> bool:
@@ -62,7 +65,9 @@ def holds_dates(column: pd.Series) -> bool:
     if column.dtype.kind != "O" or isinstance(column.dtype, pd.CategoricalDtype):
         return column.dtype.kind == "M" or _is_date_name(column.name)
     text = _distinct_texts(column)
-    date_like = text[text.str.contains(_DATE_LIKE) & ~text.str.fullmatch(_GROUPED_NUMBER)]
+    date_like = text[
+        text.str.contains(_DATE_LIKE) & ~text.str.fullmatch(_GROUPED_NUMBER) & parse_numbers(text).isna()
+    ]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         dates = pd.to_datetime(date_like.str.upper(), errors="coerce", format="mixed", utc=True)
@@ -113,13 +118,8 @@ def _label_text(value: object) -> str:
     return " ".join(str(value).split()) or _MISSING_LABEL
 
 
-def _normalise(column: pd.Series) -> pd.Series:
-    text = column.astype("string").str.normalize("NFKC").str.strip().str.lower().str.replace("−", "-")
-    return text.mask(text.isin(_GAPS))
-
-
 def _distinct_texts(column: pd.Series) -> pd.Series:
-    return _normalise(pd.Series(column.dropna().astype(str).unique()[:_MAX_DISTINCT], dtype=object)).dropna()
+    return normalise(pd.Series(column.dropna().astype(str).unique()[:_MAX_DISTINCT], dtype=object)).dropna()
 
 
 def _parse_dates(text: pd.Series) -> pd.Series:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from eqdisc.data.columns import Column
+from eqdisc.data.io.flattening import OTHER, SIGMA
 from eqdisc.data.schema import Schema
 from eqdisc.data.vertical import Profile, VerticalInput
 from eqdisc.errors import InputError
@@ -32,7 +33,10 @@ _MIN_DEPTH = 150
 
 
 def find_profiles(
-    schema: Schema, request: ProfileRequest = "auto", surface: str | None = "auto"
+    schema: Schema,
+    request: ProfileRequest = "auto",
+    surface: str | None = "auto",
+    kinds: Mapping[str, str] | None = None,
 ) -> list[Profile]:
     """Group the schema's columns into profiles.
 
@@ -41,6 +45,7 @@ def find_profiles(
             take those families, whatever their numbers. {name: {column: pressure}} spells the groups out.
             None or "off" takes none.
         surface: The column of surface pressure, "auto" to look for one by its usual names, or None.
+        kinds: The kind of level that each column is on, where a grid said so.
     """
     if request is None or request is False or request == "off":
         return []
@@ -49,12 +54,15 @@ def find_profiles(
         for column in schema.columns
         if column.categories is None and not column.marks_gaps
     }
-    groups = _requested_groups(request, list(numeric), schema.sources)
+    kinds = kinds or {}
+    groups = _requested_groups(request, list(numeric), schema.sources, kinds)
     surface_column = _surface_column(numeric, surface) if groups else None
     profiles = []
     for name, levels in groups.items():
         usable = {column: pressure for column, pressure in levels.items() if column in numeric}
-        profiles.append(_make_profile(name, usable, surface_column))
+        # Levels that follow the terrain never lie under it, whatever their nominal pressures.
+        follows_terrain = SIGMA in map(kinds.get, usable)
+        profiles.append(_make_profile(name, usable, None if follows_terrain else surface_column))
     return profiles
 
 
@@ -95,7 +103,7 @@ def with_vertical_inputs(schema: Schema, inputs: Sequence[VerticalInput], table:
 
 
 def _requested_groups(
-    request: ProfileRequest, numeric: Sequence[str], sources: Sequence[str]
+    request: ProfileRequest, numeric: Sequence[str], sources: Sequence[str], kinds: Mapping[str, str]
 ) -> dict[str, dict[str, float]]:
     """Return {profile: {column: pressure}}."""
     if isinstance(request, Mapping):
@@ -105,7 +113,11 @@ def _requested_groups(
         }
     families = _numbered_families(numeric)
     if isinstance(request, bool) or request == "auto":
-        return {name: levels for name, levels in families.items() if _is_sounding(list(levels.values()))}
+        return {
+            name: levels
+            for name, levels in families.items()
+            if _is_sounding(list(levels.values())) and OTHER not in map(kinds.get, levels)
+        }
     names = [request] if isinstance(request, str) else request or ()
     return dict(_named_family(families, name) for name in names)
 

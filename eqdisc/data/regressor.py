@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_array, column_or_1d
 
 from eqdisc.arrays import Array
 from eqdisc.data.cells import as_numbers
-from eqdisc.data.io.tables import read_table
+from eqdisc.data.io.tables import read_table, unmask
 from eqdisc.data.sampling import SampledTable, sample_table
 from eqdisc.data.sizes import is_large
 from eqdisc.data.target import RegressionData
@@ -66,8 +66,11 @@ class TableRegressor(RegressorMixin, BaseEstimator):
 
     def _training_rows(self, X: Any, y: Any, sample_weight: Any) -> tuple[pd.DataFrame, Array, Array, str]:
         """Return the inputs, the target, weights of mean one, and the target's name."""
-        frame = read_table(_check_inputs(X))
         target = target_name(y)
+        # Grouping by the target leaves it in the index.
+        if isinstance(X, pd.DataFrame) and target in X.index.names:
+            X = X.rename_axis(index={target: None})
+        frame = read_table(_check_inputs(X))
         y = check_row_values(y, len(frame), target)
         weights = _check_weights(sample_weight, len(y))
         if _are_counts(weights):
@@ -80,7 +83,7 @@ class TableRegressor(RegressorMixin, BaseEstimator):
             frame, y, weights = frame.iloc[rows], y[rows], weights[rows]
         _check_target(y, target)
         self._note_columns(
-            frame.columns, named=isinstance(X, pd.DataFrame) and list(X.columns) == list(frame.columns)
+            frame.columns, named=isinstance(X, pd.DataFrame) and set(X.columns) <= set(frame.columns)
         )
         return frame, y, weights / weights.mean(), target
 
@@ -152,7 +155,7 @@ def target_name(y: Any) -> str:
 def check_row_values(values: Any, rows: int, name: str) -> Array:
     """Return one finite number for each row."""
     try:
-        values = column_or_1d(values, input_name=name, warn=True)
+        values = column_or_1d(unmask(values), input_name=name, warn=True)
     except ValueError as error:
         raise InputError(f"{name!r} needs one value a row: {error}") from error
     if len(values) != rows:
@@ -167,6 +170,7 @@ def check_row_values(values: Any, rows: int, name: str) -> Array:
 
 def _check_inputs(X: Any) -> Any:
     """Leave tables and paths to our own reader, and hold anything else to scikit-learn's rules for arrays."""
+    X = unmask(X)
     if (
         isinstance(X, str)
         or type(X) is dict

@@ -1,8 +1,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+import xarray
 
-from eqdisc.data import Schema
+from eqdisc.data import Schema, split_target
 from eqdisc.data.profiles import find_profiles
 from eqdisc.errors import InputError
 
@@ -54,3 +55,21 @@ def test_profiles_can_be_named_spelt_out_or_turned_off():
     )
     with pytest.raises(InputError, match="at least 3 columns"):
         find_profiles(columns, {"cloud": {"low": 900, "high": 900, "mid": 600}})
+
+
+@pytest.mark.parametrize(
+    ("attrs", "surfaces"),
+    [
+        ({"units": "hPa"}, ["PS"]),
+        ({"units": "hPa", "formula_terms": "a: hyam b: hybm p0: P0 ps: PS"}, [None]),
+        ({"units": "level", "long_name": "hybrid level at midpoints"}, [None]),
+        ({"units": "m"}, []),
+    ],
+)
+def test_only_levels_of_fixed_pressure_can_lie_under_the_ground(attrs, surfaces):
+    rng = np.random.default_rng(0)
+    variables = {"q": (("cell", "lev"), rng.random((20, 5))), "PS": ("cell", rng.uniform(6e4, 1e5, 20))}
+    grid = xarray.Dataset({**variables, "y": ("cell", rng.random(20))}, {"lev": ("lev", [*LEVELS], attrs)})
+    inputs = split_target(grid, "y").inputs
+    profiles = find_profiles(Schema.learn(inputs), kinds=inputs.attrs["levels"])
+    assert [profile.surface for profile in profiles] == surfaces

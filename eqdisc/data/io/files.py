@@ -41,7 +41,9 @@ def table_errors(path: Path) -> Iterator[None]:
     except (InputError, MemoryError):
         raise
     except UnicodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8, Parquet or Excel.") from error
+        raise InputError(
+            f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV UTF-8, Parquet or Excel."
+        ) from error
     except Exception as error:  # Each format's reader fails in ways of its own.
         raise InputError(f"Cannot read {path} as a table: {str(error).strip()}. Export it again.") from error
 

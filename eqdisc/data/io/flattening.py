@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from xarray import DataArray, Dataset
 
 AREA = "cell_area"
+# Levels are at fixed pressures, or follow the terrain at nominal ones, or are no pressures at all.
+PRESSURE, SIGMA, OTHER = "pressure", "sigma", "other"
 _HPA_PER_UNIT = {
     "pa": 0.01,
     "kpa": 10.0,
@@ -32,8 +34,6 @@ _VERTICAL_NAMES = {
 }
 # No pressure in the air is this high in hPa, and every profile reaches it in Pa.
 _MAX_HPA = 1200
-# netCDF's default fill value, which marks cells that were never written.
-_NEVER_WRITTEN = 9.969209968386869e36
 
 
 def row_dims(grid: "Dataset", needs: Sequence[str]) -> tuple[str, ...]:
@@ -65,17 +65,17 @@ def flatten(grid: "Dataset", dims: tuple[str, ...]) -> pd.DataFrame:
     """Return a row for each point along `dims`.
 
     `attrs` gets "units" by column, the "dims" that the rows run over, the columns that are "coordinates",
-    and "notes".
+    the kind of the "levels" of each column that is on one, and "notes".
     """
     sizes = {dim: grid.sizes[dim] for dim in dims}
     columns: dict[str, Array] = {}
     units: dict[str, str] = {}
+    levels: dict[str, str] = {}
 
     def add_column(name: str, variable: "DataArray") -> None:
         if name in columns:
             raise InputError(f"Two variables would both become the column {name!r}. Rename one.")
-        values = variable.variable.set_dims(sizes).transpose(*dims).values.ravel()
-        columns[name] = _restore_bounds(_mask_never_written(values), variable.encoding)
+        columns[name] = variable.variable.set_dims(sizes).transpose(*dims).values.ravel()
         if unit := str(variable.attrs.get("units", "")).strip():
             units[name] = unit
 
@@ -95,12 +95,20 @@ def flatten(grid: "Dataset", dims: tuple[str, ...]) -> pd.DataFrame:
             case []:
                 add_column(str(key), variable)
             case [dim] if _is_vertical(grid, dim) and variable.ndim > 1:
+                kind = _level_kind(grid, dim)
                 for level, suffix in enumerate(_level_names(grid, dim)):
+                    levels[f"{key}_{suffix}"] = kind
                     add_column(f"{key}_{suffix}", variable.isel({dim: level}))
             case _:
                 set_aside.append(key)
     frame = pd.DataFrame(columns, copy=False)
-    frame.attrs = {"units": units, "dims": list(dims), "coordinates": coordinates, "notes": []}
+    frame.attrs = {
+        "units": units,
+        "dims": list(dims),
+        "coordinates": coordinates,
+        "levels": levels,
+        "notes": [],
+    }
     if set_aside:
         names = listed(set_aside, len(set_aside))
         frame.attrs["notes"].append(f"Set aside {names}: not on the grid of the rows.")
@@ -137,40 +145,35 @@ def _is_vertical(grid: "Dataset", dim: Any) -> bool:
     return named or _is_pressure(grid, dim) or attrs.get("axis") == "Z" or "positive" in attrs
 
 
+def _level_kind(grid: "Dataset", dim: Any) -> str:
+    """Tell levels that follow the terrain by CF's `formula_terms`, or by what the coordinate is called."""
+    described = {**grid[dim].encoding, **grid[dim].attrs}
+    name = " ".join(str(described.get(key, "")) for key in ("standard_name", "long_name", "units")).lower()
+    if "ps:" in str(described.get("formula_terms")).split():
+        return SIGMA
+    if ("sigma" in name or "hybrid" in name) and not ("height" in name or "ocean" in name):
+        return SIGMA
+    return PRESSURE if _pressure_unit(grid, dim) else OTHER
+
+
+def _pressure_unit(grid: "Dataset", dim: Any) -> str | None:
+    levels, unit = grid[dim].values, _unit(grid, dim)
+    if levels.dtype.kind not in "iuf":
+        return None
+    # Without units, a count of model levels is told from pressures by its steps of one.
+    if not unit and np.ptp(levels) > 2 * len(levels) and str(dim).lower() not in ("height", "z"):
+        return "pa" if levels.max() > _MAX_HPA else "hpa"
+    return unit if unit in _HPA_PER_UNIT else None
+
+
 def _level_names(grid: "Dataset", dim: Any) -> list[str]:
     """Pressures in hPa, as "850". Other levels carry their dimension's name, so as not to pass for them."""
     levels = grid[dim].values
-    unit = _unit(grid, dim)
     if levels.dtype.kind not in "iuf":
         return [f"{dim}{level}" for level in levels]
-    # Without units, a count of model levels is told from pressures by its steps of one.
-    if (
-        not unit
-        and len(levels) > 1
-        and np.ptp(levels) > 2 * len(levels)
-        and str(dim).lower() not in ("height", "z")
-    ):
-        unit = "pa" if levels.max() > _MAX_HPA else "hpa"
-    if unit in _HPA_PER_UNIT:
+    if unit := _pressure_unit(grid, dim):
         return [f"{level * _HPA_PER_UNIT[unit]:.6g}" for level in levels]
     return [f"{dim}{level:.6g}" for level in levels]
-
-
-def _mask_never_written(values: Array) -> Array:
-    """xarray masks only the fill values that a file declares."""
-    if values.dtype.kind == "f" and (values >= values.dtype.type(_NEVER_WRITTEN)).any():
-        return np.where(values == values.dtype.type(_NEVER_WRITTEN), np.nan, values)
-    return values
-
-
-def _restore_bounds(values: Array, encoding: Mapping[Any, Any]) -> Array:
-    """Packing moves a dry 0 or an overcast 1 by up to half a step, which would hide its point mass."""
-    if values.dtype.kind != "f" or "scale_factor" not in encoding:
-        return values
-    half = abs(float(encoding["scale_factor"])) / 2
-    for bound in (0.0, 1.0):
-        values = np.where(np.abs(values - bound) < half, bound, values)
-    return values
 
 
 def _cell_areas(grid: "Dataset", dims: tuple[str, ...]) -> "DataArray | None":

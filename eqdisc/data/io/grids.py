@@ -19,6 +19,7 @@ from eqdisc.arrays import Array
 from eqdisc.data import sizes
 from eqdisc.data.io.files import GRID_SUFFIXES, expand_paths, grid_errors
 from eqdisc.data.io.flattening import flatten, row_dims, with_cell_coordinates
+from eqdisc.data.io.packing import restore_values, without_stale_limits
 from eqdisc.parallel import cluster
 from eqdisc.parallel.parts import Parts
 
@@ -37,12 +38,12 @@ def load_grid(source: Any) -> "Dataset":
     """Return the whole Dataset that a source is or holds, in memory."""
     paths = expand_paths(source)
     if not paths:
-        return cluster.compute(_decode(source)).load()
+        return restore_values(cluster.compute(_decode(without_stale_limits(source))).load())
     files = []
     with grid_errors(paths):
         for path in paths:
             with _open_grid_file(path, paths) as file:
-                files.append(file.load())
+                files.append(restore_values(file.load()))
         _check_same_units(files)
         return files[0] if len(files) == 1 else _combine(list(map(_with_time_axis, files)))
 
@@ -134,7 +135,7 @@ def _open_tiles(source: Any, paths: list[Path], open_files: ExitStack) -> list["
     import xarray
 
     if not paths:
-        return [_decode(source)]
+        return [_decode(without_stale_limits(source))]
     files = [open_files.enter_context(_open_grid_file(path, paths)) for path in paths]
     if len(files) == 1:
         return files
@@ -197,6 +198,6 @@ def _cut(
 
 
 def _flatten_block(grid_sizes: dict[str, int], block: "Dataset", indices: list[Array]) -> pd.DataFrame:
-    frame = flatten(block.compute(), tuple(grid_sizes))
+    frame = flatten(restore_values(block.compute()), tuple(grid_sizes))
     frame.index = np.ravel_multi_index(np.ix_(*indices), tuple(grid_sizes.values())).ravel()
     return frame

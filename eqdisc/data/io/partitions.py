@@ -12,7 +12,7 @@ import pandas as pd
 from eqdisc.data import sizes
 from eqdisc.data.io.files import PARQUET_SUFFIXES, expand_paths, table_errors
 from eqdisc.data.io.grids import is_grid, open_blocks
-from eqdisc.data.io.tables import align_columns, read_table
+from eqdisc.data.io.tables import align_columns, index_as_columns, read_table, shared_units
 from eqdisc.parallel import cluster
 from eqdisc.parallel.parts import LocalParts, Parts
 
@@ -72,6 +72,7 @@ class _RowGroups:
     Attributes:
         indices, rows: Which groups, and how many rows they hold.
         labels: The columns that the names of its folders give, as in year=2024.
+        index: The rows' index if it is a named range, of which Parquet stores only the ends.
         first, columns: The table's first file, and its columns.
     """
 
@@ -79,19 +80,25 @@ class _RowGroups:
     indices: list[int]
     rows: int
     labels: dict[str, Any]
+    index: pd.RangeIndex | None
     first: Path
     columns: pd.Index
 
     def frames(self) -> Iterator[pd.DataFrame]:
         from pyarrow import parquet
 
-        step = sizes.part_rows(len(self.columns))
+        step, start = sizes.part_rows(len(self.columns)), 0
         with (
             table_errors(self.path),
             parquet.ParquetFile(self.path, buffer_size=_BUFFER_BYTES, pre_buffer=False) as file,
         ):
             for batch in file.iter_batches(step, self.indices, use_threads=False, use_pandas_metadata=True):
                 frame = batch.to_pandas(split_blocks=True, use_threads=False)
+                if self.index is not None:
+                    frame.index = self.index[start : start + len(frame)]
+                elif isinstance(frame.index, pd.RangeIndex):
+                    frame.index.name = None
+                frame, start = index_as_columns(frame), start + len(frame)
                 for name, label in self.labels.items():
                     frame[name] = pd.Categorical.from_codes(np.zeros(len(frame), np.int8), [label])
                 yield read_table(align_columns(self.columns, frame, self.first, self.path))
@@ -113,20 +120,35 @@ def _row_groups(paths: list[Path]) -> Iterator[_RowGroups]:
     """Yield each file's row groups, as many together as make a part."""
     from pyarrow import dataset, parquet
 
-    columns = None
+    heads: list[pd.DataFrame] = []
     for path in paths:
         with table_errors(path):
             # Workers have working directories of their own.
             files = parquet.ParquetDataset(path.resolve())
-            if columns is None:
-                columns = files.schema.empty_table().to_pandas().columns
+            head = files.schema.empty_table().to_pandas()
+            index = None if path.is_dir() else _named_range(files)
+            head = index_as_columns(head.set_axis(head.index if index is None else index[:0]))
+            columns = (heads[0] if heads else head).columns
+            heads.append(align_columns(columns, head, paths[0], path))
             for file in files.fragments:
                 groups = [group for group in file.row_groups if group.num_rows]
                 largest = max((group.num_rows for group in groups), default=1)
                 per_part = max(1, sizes.part_rows(len(columns)) // largest)
                 labels = dataset.get_partition_keys(file.partition_expression) if path.is_dir() else {}
+                ends = np.cumsum([0, *(group.num_rows for group in groups)])
                 for start in range(0, len(groups), per_part):
                     batch = groups[start : start + per_part]
                     indices = [group.id for group in batch]
                     rows = sum(group.num_rows for group in batch)
-                    yield _RowGroups(Path(file.path), indices, rows, labels, paths[0], columns)
+                    span = None if index is None else index[ends[start] : ends[start] + rows]
+                    yield _RowGroups(Path(file.path), indices, rows, labels, span, paths[0], columns)
+    shared_units(heads, paths)
+
+
+def _named_range(file: Any) -> pd.RangeIndex | None:
+    """Return the index that pandas saved as a range, if it has a name and still fits the rows."""
+    for saved in (file.schema.pandas_metadata or {}).get("index_columns", ()):
+        if isinstance(saved, dict) and saved["kind"] == "range" and saved["name"] is not None:
+            index = pd.RangeIndex(saved["start"], saved["stop"], saved["step"], name=saved["name"])
+            return index if len(index) == file.fragments[0].metadata.num_rows else None
+    return None

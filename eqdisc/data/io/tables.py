@@ -1,5 +1,6 @@
 """Read any kind of table whole, as a DataFrame, and write one in the format that a file's name asks for."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,16 +9,18 @@ import numpy as np
 import pandas as pd
 from pandas.io.common import get_handle
 
+from eqdisc.data.io.delimited import read_delimited
 from eqdisc.data.io.files import EXCEL_SUFFIXES, PARQUET_SUFFIXES, expand_paths, table_errors
 from eqdisc.data.io.flattening import flatten, row_dims
 from eqdisc.data.io.grids import is_grid, load_grid
-from eqdisc.data.io.spreadsheets import read_delimited, read_excel
+from eqdisc.data.io.spreadsheets import read_excel
 from eqdisc.errors import InputError
 from eqdisc.names import listed, match_column
 from eqdisc.parallel import cluster
 from eqdisc.progress import printable
 
-_READERS = dict.fromkeys(PARQUET_SUFFIXES, pd.read_parquet) | dict.fromkeys(EXCEL_SUFFIXES, read_excel)
+# What Dask and Arrow call an index that has no name.
+_PLACEHOLDER = re.compile(r"__\w+__")
 # A spreadsheet runs a cell of text that starts with one of these, unless a quote comes first.
 _FORMULA_START = r"^(\s*[=+\-@])"
 # Text takes several times the memory of its numbers, so it is made this many lines at a time.
@@ -25,7 +28,7 @@ _LINES = 100_000
 
 
 def read_table(source: Any, needs: Iterable[str] = ()) -> pd.DataFrame:
-    """Return a table whose columns have distinct text names.
+    """Return a table whose columns have distinct text names. Each named level of its index is one of them.
 
     Args:
         source: A pandas or Dask DataFrame, an xarray Dataset, a dict of columns, an array (its columns become
@@ -39,10 +42,37 @@ def read_table(source: Any, needs: Iterable[str] = ()) -> pd.DataFrame:
     frame = _read_files(paths) if paths else _as_frame(cluster.compute(source))
     if not all(isinstance(name, str) for name in frame.columns):
         frame = frame.rename(columns=str)
+    frame = index_as_columns(frame)
     if frame.columns.has_duplicates:
         duplicates = frame.columns[frame.columns.duplicated()].unique()
         raise InputError(f"More than one column is named {listed(duplicates)}. Give each its own name.")
     return frame
+
+
+def index_as_columns(frame: pd.DataFrame) -> pd.DataFrame:
+    """Copy the named levels of the index to columns, unless a column has that name. Dates stay in the index.
+
+    The copied levels lose their names, so that a column which is then left out does not come back.
+    """
+    index = frame.index
+    named = {i: str(name) for i, name in enumerate(index.names) if name is not None}
+    named = {i: name for i, name in named.items() if index.get_level_values(i).dtype.kind != "M"}
+    if not named:
+        return frame
+    frame = frame.rename_axis(index=[None if i in named else name for i, name in enumerate(index.names)])
+    for i, name in reversed(named.items()):
+        if name not in frame.columns and not _PLACEHOLDER.fullmatch(name):
+            frame.insert(0, name, index.get_level_values(i).array)
+    return frame
+
+
+def unmask(values: Any) -> Any:
+    """Return a masked array as a plain one with gaps, and anything else as it is."""
+    if not isinstance(values, np.ma.MaskedArray):
+        return values
+    if values.dtype.names:
+        return pd.DataFrame({name: unmask(values[name]) for name in values.dtype.names})
+    return values.astype(float if values.dtype.kind in "biuf" else object).filled(np.nan)
 
 
 def concat_frames(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
@@ -65,24 +95,57 @@ def align_columns(columns: pd.Index, frame: pd.DataFrame, first: Path, path: Pat
     return frame[columns]
 
 
+def shared_units(frames: Iterable[pd.DataFrame], paths: Iterable[Path]) -> dict[str, str]:
+    """Return the units that the tables of several files give, which must agree."""
+    units: dict[str, str] = {}
+    for frame, path in zip(frames, paths, strict=True):
+        for spelling, unit in frame.attrs.get("units", {}).items():
+            name = match_column(frame.columns, spelling) or spelling
+            if units.setdefault(name, unit) != unit:
+                raise InputError(
+                    f"{name!r} is in {unit!r} in {path}, but in {units[name]!r} before. Convert it."
+                )
+    return units
+
+
 def _read_files(paths: list[Path]) -> pd.DataFrame:
     """The rows of several files, which must have the same columns."""
     first = _read_file(paths[0])
     others = [align_columns(first.columns, _read_file(path), paths[0], path) for path in paths[1:]]
-    return concat_frames([first, *others]) if others else first
+    if not others:
+        return first
+    frame = concat_frames([first, *others])
+    if any(first.index.get_level_values(i).dtype.kind == "M" for i in range(first.index.nlevels)):
+        frame.index = first.index.append([other.index for other in others])
+    if units := shared_units([first, *others], paths):
+        frame.attrs["units"] = units
+    return frame
 
 
 def _read_file(path: Path) -> pd.DataFrame:
     with table_errors(path):
-        frame = _READERS.get(path.suffix.lower(), read_delimited)(path)
+        suffix = path.suffix.lower()
+        if suffix in PARQUET_SUFFIXES:
+            frame = _read_parquet(path)
+        else:
+            frame = read_excel(path) if suffix in EXCEL_SUFFIXES else read_delimited(path)
     if frame.empty:
         raise InputError(f"{path} has no rows of data. Export it again.")
     return frame
 
 
+def _read_parquet(path: Path) -> pd.DataFrame:
+    frame = pd.read_parquet(path)
+    # Parquet keeps only the ends of a range, and a folder's rows are no longer in their order.
+    if path.is_dir() and isinstance(frame.index, pd.RangeIndex):
+        return frame.reset_index(drop=True)
+    return index_as_columns(frame)
+
+
 def _as_frame(data: Any) -> pd.DataFrame:
     """Wrap data that is already in memory. Columns without names become x0, x1, …"""
     try:
+        data = unmask(data)
         if isinstance(data, dict):
             data = pd.DataFrame(data)
         elif isinstance(data, pd.Series):
@@ -90,7 +153,7 @@ def _as_frame(data: Any) -> pd.DataFrame:
         elif hasattr(data, "to_pandas"):
             data = pd.DataFrame(data.to_pandas())
         elif not isinstance(data, pd.DataFrame):
-            array = np.asarray(data)
+            array = np.asarray([*map(unmask, data)] if isinstance(data, list | tuple) else data)
             if array.ndim != 2 and not array.dtype.names:
                 raise ValueError(f"its shape is {array.shape}, not (rows, columns)")
             # Every later step works a column at a time.

@@ -94,8 +94,9 @@ class Field:
     def predict(self, table: Any) -> pd.DataFrame:
         """Return the field by the equations, with a column for each target."""
         frame = read_table(table)
+        index = table.index if isinstance(table, pd.DataFrame) else frame.index
         return pd.DataFrame(
-            {name: component.predict(frame) for name, component in self.components.items()}, index=frame.index
+            {name: component.predict(frame) for name, component in self.components.items()}, index=index
         )
 
     def summary(self) -> str:

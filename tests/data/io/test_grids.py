@@ -106,3 +106,35 @@ def test_dry_cells_stay_exactly_zero_under_a_packing_offset(grid, tmp_path):
     packing = {"dtype": "int16", "scale_factor": 0.0007, "add_offset": 3.21, "_FillValue": -32767}
     grid.to_netcdf(tmp_path / "t.nc", encoding={"rain": packing})
     assert (read_table(tmp_path / "t.nc").rain == 0).sum() == 20
+
+
+def test_zeros_stay_zeros_in_files_that_are_each_packed_in_coarse_steps(grid, tmp_path):
+    grid["rain"] = (1e5 * grid.rain + 200).where(grid.lon > 0, 0)
+    for i, step in enumerate([23.0, 61.0]):
+        packing = {"dtype": "int16", "scale_factor": step, "add_offset": step * 1000.4, "_FillValue": -32767}
+        grid.isel(time=[i]).to_netcdf(tmp_path / f"{i}.nc", encoding={"rain": packing})
+    np.testing.assert_array_equal(read_table(tmp_path / "*.nc").rain == 0, grid.rain.values.ravel() == 0)
+
+
+@pytest.mark.parametrize(
+    ("stored", "attrs", "expected"),
+    [
+        (np.float32([0.1, 255, -1]), {"valid_range": [0, 0.1]}, [0.1, np.nan, np.nan]),
+        (np.float32([0.2, 0.9, 2]), {"scale_factor": 1.0}, [0.2, 0.9, 2]),
+        (np.int16([0, 7, -1]), {"valid_min": 0}, [0, 7, np.nan]),
+        (np.int16([50, 51, 9]), {"valid_max": np.int16(50), "scale_factor": 0.1}, [5, np.nan, 0.9]),
+        (np.int16([50, 51, 9]), {"valid_max": np.int16(50), "scale_factor": -0.1}, [-5, np.nan, -0.9]),
+        (np.int16([50, 51, 9]), {"valid_range": [2.0, 5.0], "scale_factor": 0.1}, [5, np.nan, np.nan]),
+        (np.int8([3, -6, -1]), {"valid_range": np.int8([0, -6]), "_Unsigned": "true"}, [3, 250, np.nan]),
+    ],
+)
+def test_values_outside_the_valid_range_are_gaps(tmp_path, stored, attrs, expected):
+    xr.Dataset({"y": ("obs", stored, attrs)}).to_netcdf(path := tmp_path / "t.nc")
+    for source in path, xr.load_dataset(path):
+        np.testing.assert_allclose(read_table(source).y, expected, rtol=1e-6)
+
+
+def test_a_variable_in_other_units_has_lost_its_valid_range(tmp_path):
+    xr.Dataset({"t": ("obs", [280.0, 300], {"valid_range": [150, 350]})}).to_netcdf(tmp_path / "t.nc")
+    with xr.set_options(keep_attrs=True):
+        assert read_table(xr.load_dataset(tmp_path / "t.nc") - 273).t.tolist() == [7, 27]

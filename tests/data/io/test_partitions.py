@@ -73,3 +73,23 @@ def test_large_files_that_repeat_a_time_are_refused(grid, tmp_path):
     grid.isel(time=slice(2, 6)).to_netcdf(tmp_path / "b.nc")
     with pytest.raises(InputError, match="as one grid"):
         sample_table(tmp_path / "*.nc", "rain")
+
+
+@pytest.mark.parametrize("index", [pd.RangeIndex(5, 5 + 2 * ROWS, 2), pd.Index(np.sqrt(np.arange(ROWS)))])
+def test_a_named_index_is_a_column_of_every_part(table, index, tmp_path):
+    table = table.set_index(index.rename("t"))
+    table.iloc[:9000].to_parquet(tmp_path / "a.pq", row_group_size=1700)
+    table.iloc[9000:].to_parquet(tmp_path / "b.pq")
+    for source in tmp_path / "*.pq", table:
+        parts = list(open_table(source))
+        assert len(parts) > 2
+        np.testing.assert_array_equal(concat_in_order(parts)["t"], index)
+        np.testing.assert_array_equal(read_table(source)["t"], index)
+
+
+def test_blocks_mask_what_lies_outside_the_valid_range(grid, tmp_path):
+    grid.assign(rain=grid.rain.assign_attrs(valid_max=0.75)).to_netcdf(tmp_path / "t.nc")
+    parts = list(open_table(tmp_path / "t.nc", ["rain"]))
+    np.testing.assert_array_equal(
+        concat_in_order(parts).rain, grid.rain.where(grid.rain <= 0.75).values.ravel()
+    )
