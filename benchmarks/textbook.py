@@ -23,7 +23,7 @@ def laws(part: str) -> pd.DataFrame:
     return table.iloc[np.sort(halves[PARTS.index(part)])]
 
 
-def _case(row, seed: int) -> Case:
+def case(row, seed: int) -> Case:
     rng = np.random.default_rng([seed, row.Index])
     # An experimenter steps a lone input evenly.
     columns = draw_columns(row.ranges, row.rows, rng, even=";" not in row.ranges)
@@ -34,7 +34,7 @@ def _case(row, seed: int) -> Case:
 
 
 def cases(part: str = "report", seed: int = 0) -> list[Case]:
-    return [_case(row, seed) for row in laws(part).itertuples()]
+    return [case(row, seed) for row in laws(part).itertuples()]
 
 
 def run(data: Path | None) -> None:

@@ -60,7 +60,7 @@ def fit_formula(
     """
     data = split_target(table, target)
     family = family_for_target(
-        next(iter(suitable_families(data.y))) if likelihood == "auto" else likelihood, data.y, data.target
+        suitable_families(data.y, data.inputs)[0] if likelihood == "auto" else likelihood, data.y, data.target
     )
     forms = _parse(formula, family, data)
     problem, complete = _complete_rows(data, forms)

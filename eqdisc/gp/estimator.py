@@ -239,7 +239,7 @@ class AdditiveGP(TableRegressor):
             raise InputError(
                 f"resolution is {step!r}. Give the step to which {target!r} was rounded, such as 0.1."
             )
-        names = suitable_families(y) if self.likelihood == "auto" else [self.likelihood]
+        names = suitable_families(y, table.sample.inputs) if self.likelihood == "auto" else [self.likelihood]
         return [table.check(partial(family_for_target, name, target=target)).rounded(step) for name in names]
 
     def _pipeline(self, table: SampledTable, target: str, priors: Sequence[Prior]) -> GPPipeline:

@@ -150,7 +150,7 @@ class GPPipeline:
     def _choose_likelihood(
         self, encoded: EncodedRows, families: Sequence[Likelihood]
     ) -> tuple[Likelihood, list[ValidationScore]]:
-        if len(families) == 1 or len(encoded.rows) < likelihoods.MIN_ROWS:
+        if len(families) == 1:
             return families[0], []
         start = partial(scaled_initialiser, encoded.schema, encoded.rows)
         scores = likelihoods.compare(encoded.rows, encoded.matrix, families, self.max_order, self.rng, start)

@@ -5,6 +5,7 @@
 - `recording`: exact, blurred or rounded observations.
 - `likelihood`: a density with point masses and a recording.
 - `families`: the likelihoods by name, and those that suit a target.
+- `point_masses`: whether the inputs leave the rows at an edge to chance.
 - `mixture`: a weighted average of distributions.
 - `quadrature`: expectations under normal latents.
 - `chained`: any family as a GPflow likelihood. Importing it loads TensorFlow.

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from eqdisc.arrays import Array
 from eqdisc.errors import InputError
@@ -14,14 +15,12 @@ from eqdisc.likelihoods.gaussian import Gaussian
 from eqdisc.likelihoods.likelihood import Atom, Likelihood
 from eqdisc.likelihoods.lognormal import LogNormal
 from eqdisc.likelihoods.negative_binomial import NegativeBinomial
+from eqdisc.likelihoods.point_masses import is_point_mass
 from eqdisc.likelihoods.poisson import Poisson
 from eqdisc.likelihoods.student_t import StudentT
 
 # A larger number is whole only because it has no digits left for a fraction.
 _MAX_COUNT = 1e12
-# Fewer exact 0s or 1s than this, in number or as a share, are taken for rounding and not for a point mass.
-_MIN_TIES = 2
-_MIN_TIED_SHARE = 0.002
 # A positive mean with added noise can still give negative values, but seldom more than one in four.
 _MIN_POSITIVE_SHARE = 0.75
 
@@ -42,12 +41,17 @@ FAMILIES = {
     )
 }
 # A family is chosen over one of a lower rank only if it scores clearly better.
-_RANKS = {
-    **dict.fromkeys(["gaussian", "poisson", "beta"], 0),
-    **dict.fromkeys(["gamma", "lognormal", "log-link-gaussian", "negative-binomial"], 1),
-    **dict.fromkeys(["heteroscedastic-gaussian", "bernoulli-gamma"], 2),
-    "student-t": 3,
+RANKS = {
+    "gaussian": 1,
+    "poisson": 0,
+    "beta": 1,
+    **dict.fromkeys(["gamma", "lognormal", "log-link-gaussian"], 2),
+    "negative-binomial": 1,
+    **dict.fromkeys(["heteroscedastic-gaussian", "bernoulli-gamma"], 3),
+    "student-t": 4,
 }
+# Sizes whose squares, and the inverse squares of their rounding errors, a float can sum.
+_SIZES = (1e-120, 1e120)
 # Values that stay under 1 may only be in large units. They pass for fractions if they reach above this.
 _FRACTION_REACH = 0.5
 
@@ -63,6 +67,11 @@ def family_for_target(name: str, y: Array, target: str = "y") -> Likelihood:
     """Return the named family with the point masses that y needs, after checking that it can give y."""
     likelihood = family(name)
     likelihood.check(y, target)
+    if (size := np.abs(y).max()) and not _SIZES[0] < size < _SIZES[1]:
+        raise InputError(
+            f"Column {target!r} has values of about {size:.0e}. Its largest must lie between {_SIZES[0]:g} "
+            f"and {_SIZES[1]:g}, since its errors are squared. Give it in other units, or as its logarithm."
+        )
     if np.isin(y, likelihood.factors[-1].excluded_values).all():
         raise InputError(
             f"Column {target!r} has only the values {' and '.join(f'{v:g}' for v in np.unique(y))}, which "
@@ -72,30 +81,29 @@ def family_for_target(name: str, y: Array, target: str = "y") -> Likelihood:
     return replace(likelihood, atoms=atoms)
 
 
-def suitable_families(y: Array) -> dict[str, int]:
-    """Return the families that suit the support of y, the plainest first, each with its rank."""
-    zeros, ones = (np.count_nonzero(y == edge) for edge in (0, 1))
-    if zeros + ones == len(y):
-        return {"bernoulli": 0}
-    min_ties = max(_MIN_TIES, _MIN_TIED_SHARE * len(y))
-    are_counts = FAMILIES["poisson"].supports(y).all() and y.max() < _MAX_COUNT
-    mass_at_zero = y.min() == 0 and zeros >= min_ties
-    if FAMILIES["beta"].supports(y).all() and ones and (mass_at_zero or ones >= min_ties):
-        return {"beta": 0}
+def could_be_counts(y: Array) -> bool:
+    return bool(FAMILIES["poisson"].supports(y).all() and y.max() < _MAX_COUNT)
+
+
+def suitable_families(y: Array, inputs: pd.DataFrame | None = None) -> list[str]:
+    """Return the families that could give y. The first asks the least of it."""
+    zeros, ones = y == 0, y == 1
+    if (zeros | ones).all():
+        return ["bernoulli"]
+    are_counts, are_fractions = could_be_counts(y), FAMILIES["beta"].supports(y).all()
+    mass_at_zero = y.min() == 0 and is_point_mass(zeros, inputs)
+    if are_fractions and ones.any() and (mass_at_zero or is_point_mass(ones, inputs)):
+        return ["beta"]
     suitable = {
-        "beta": y.max() > _FRACTION_REACH and (mass_at_zero or not (zeros or ones)),
+        "beta": y.max() > _FRACTION_REACH and (mass_at_zero or not (zeros | ones).any()),
         "poisson": are_counts,
         "negative-binomial": are_counts,
         "bernoulli-gamma": mass_at_zero,
         "log-link-gaussian": np.mean(y > 0) > _MIN_POSITIVE_SHARE,
     }
     # A point mass cannot be scored against a density, except where both give probabilities of whole numbers.
-    names = ["bernoulli-gamma", "beta"] if mass_at_zero and not are_counts else list(_RANKS)
-    return {
-        name: _RANKS[name]
-        for name in sorted(names, key=_RANKS.__getitem__)
-        if suitable.get(name, True) and FAMILIES[name].supports(y).all()
-    }
+    names = ["bernoulli-gamma", "beta"] if mass_at_zero and not are_counts else list(RANKS)
+    return [name for name in names if suitable.get(name, True) and FAMILIES[name].supports(y).all()]
 
 
 def from_json(state: dict[str, Any]) -> Likelihood:

@@ -11,7 +11,7 @@ from eqdisc.errors import InputError
 from eqdisc.likelihoods.bernoulli import Bernoulli
 from eqdisc.likelihoods.density import Density, Parameter
 from eqdisc.likelihoods.links import ARRAYS, LOG, Link, Ops
-from eqdisc.likelihoods.recording import EXACT, Recording, Rounded, blur_ties
+from eqdisc.likelihoods.recording import EXACT, ExactZeros, Recording, Rounded, blur_ties
 
 Values = dict[str, Any]
 
@@ -96,6 +96,14 @@ class Likelihood:
             return self
         return replace(self, recording=blur_ties(self.density, self.factors[-1].observe(y)[1]))
 
+    def for_formulas(self, y: Array) -> "Likelihood":
+        """Like `for_fitting`, for a centre that can pass exactly through the zeros in y."""
+        values = np.unique(y)
+        if self.atoms or self.density.discrete or self.resolution or not (0 in values and len(values) > 1):
+            return self.for_fitting(y)
+        others = blur_ties(self.density, y[y != 0]) if self.density.varying_spread else EXACT
+        return replace(self, recording=ExactZeros(float(np.diff(values).min()), others))
+
     @cached_property
     def factors(self) -> tuple[Factor, ...]:
         """Each atom's Bernoulli trial, among the rows that no earlier atom took, and then the density."""
@@ -154,7 +162,8 @@ class Likelihood:
     def score(self, y: Array, latents: Array) -> tuple[Array, Array]:
         """Return the gradient of `log_prob` and the Fisher information, both shaped like the latents.
 
-        Both are zero in rows that say nothing about a latent, such as dry rows about the wet mean.
+        Both are zero in rows that say nothing about a latent, such as dry rows about the wet mean,
+        and zeros that lie on the law.
         """
         gradient, information = np.zeros(latents.shape), np.zeros(latents.shape)
         for factor in self.factors:
@@ -162,6 +171,8 @@ class Likelihood:
             f = latents[factor.latents][:, rows]
             gradient[factor.latents][:, rows] = factor.gradient(outcome, *f)
             information[factor.latents][:, rows] = factor.density.information(*f)
+        if isinstance(self.recording, ExactZeros):
+            information *= (y != 0) | gradient.any(axis=0)
         return gradient, information
 
     def information(self, latents: Array) -> Array:

@@ -86,11 +86,40 @@ class Rounded:
         return upper - density.cdf(np.where(first, -np.inf, y - self.step / 2), *values)
 
 
-Recording = Exact | Blurred | Rounded
+@dataclass(frozen=True)
+class ExactZeros:
+    """Scores each exact 0 by its probability, as a point mass does, and leaves the `others` as they were.
+
+    That is 1 where the centre is 0 too: a blank lies on the law, and says nothing of the noise. Elsewhere it
+    is the density times the `step` in which y is recorded.
+    """
+
+    step: float
+    others: Exact | Blurred
+
+    def log_prob(self, density: Density, y: Array, *f: Array) -> Array:
+        log_prob, zeros = self.others.log_prob(density, y, *f), y == 0
+        log_prob[zeros] = self._at_zero(density, *(latent[zeros] for latent in f))
+        return log_prob
+
+    def gradient(self, density: Density, y: Array, *f: Array) -> tuple[Array, ...]:
+        gradient, zeros = np.array(self.others.gradient(density, y, *f)), y == 0
+        at_zero = [latent[zeros] for latent in f]
+        gradient[:, zeros] = np.multiply(
+            density.gradient(y[zeros], *at_zero), self._at_zero(density, *at_zero) < 0
+        )
+        return tuple(gradient)
+
+    def _at_zero(self, density: Density, *f: Array) -> Array:
+        log_prob = density.log_prob(np.zeros_like(f[0]), *f) + np.log(self.step)
+        return np.minimum(log_prob, 0) * (density.values(f)[0] != 0)
+
+
+Recording = Exact | Blurred | Rounded | ExactZeros
 EXACT = Exact()
 
 
-def blur_ties(density: Density, y: Array) -> Recording:
+def blur_ties(density: Density, y: Array) -> Exact | Blurred:
     """Blur by the gap around the commonest value, if it is common enough to be worth a spike."""
     values, counts = np.unique(y, return_counts=True)
     mode = counts.argmax()

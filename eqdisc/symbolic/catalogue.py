@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from eqdisc.arrays import Array
 from eqdisc.errors import InputError
 from eqdisc.formulas.constants import index_constants, replace_constants
 from eqdisc.formulas.expression import Constant, Expression, Variable, substitute, variables
@@ -49,11 +50,18 @@ class NamedModel:
 
     Attributes:
         meanings: What each constant means, by its name. For a user's model the meanings are empty texts.
+        positive: The constants with whose other sign the curve is not this model.
     """
 
     name: str
     formula: Expression
     meanings: Mapping[str, str] = field(hash=False)
+    positive: tuple[str, ...] = ()
+
+    def admits(self, values: Array) -> bool:
+        """Tell whether these values of its constants, from left to right, keep their meanings."""
+        pairs = zip(index_constants([self.formula])[1], values, strict=True)
+        return all(value > 0 for constant, value in pairs if constant.name in self.positive)
 
     def of(self, input_name: str, columns: Collection[str] = ()) -> Expression:
         """Return the formula in this input. A constant that has its name, or a column's, gains a "_"."""
@@ -77,7 +85,7 @@ class NamedModel:
 
 
 def catalogue_rows() -> list[dict[str, str]]:
-    """Return the table as it is written: name, kind, formula, meanings."""
+    """Return the table as it is written: name, kind, formula, positive, meanings."""
     text = files("eqdisc.symbolic").joinpath("catalogue.csv").read_text(encoding="utf-8")
     return list(csv.DictReader(text.splitlines()))
 
@@ -89,6 +97,7 @@ def _standard_models() -> tuple[NamedModel, ...]:
             row["name"],
             parse(row["formula"], [_INPUT]),
             dict(entry.split(": ") for entry in row["meanings"].split("; ")),
+            tuple(row["positive"].split()),
         )
         for row in catalogue_rows()
     )

@@ -67,6 +67,7 @@ def _fit(
         return
     fits = [refit([start], target.objective, tolerance=LOSS_TOLERANCE / 10) for start in starts[:_POLISHED]]
     fits = [fit for fit in fits if math.isfinite(fit.loss) and target.is_safe(fit.expressions[0])]
+    fits = [fit for fit in fits if model.admits(constants(*fit.expressions))]
     for best in plainest_minima(fits, target, LOSS_TOLERANCE)[:1]:
         fit = refit([best], target.objective, tolerance=math.inf)
         length = form_length(best) + naming_length(inputs, best)

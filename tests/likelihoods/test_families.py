@@ -106,7 +106,7 @@ def test_a_target_outside_the_support_is_refused_with_its_first_bad_row():
     ],
 )
 def test_the_support_decides_which_family_comes_first(values, first):
-    assert next(iter(suitable_families(np.array(values, dtype=float)))) == first
+    assert suitable_families(np.array(values, dtype=float))[0] == first
 
 
 def test_trigamma_equals_scipys():

@@ -12,7 +12,7 @@ from eqdisc import progress
 from eqdisc.discovery.assembly.additive import AdditiveAssembler, suggest
 from eqdisc.discovery.assembly.equivalence import has_same_form
 from eqdisc.discovery.assembly.joint import JointSearch, can_search_jointly, joint_inputs
-from eqdisc.discovery.assembly.noise import best_noise, is_replaceable, with_plainest_family
+from eqdisc.discovery.assembly.noise import best_noise, is_plain_density, is_replaceable, with_plainest_family
 from eqdisc.discovery.assembly.reparameterisation import reparameterisations
 from eqdisc.discovery.equation import Settings, has_levels
 from eqdisc.discovery.fitting.dispersion import Dispersion
@@ -153,6 +153,10 @@ class Distiller:
         for name in variables(additive.centre):
             # An input that the GP missed counts as one of middling importance.
             shares.setdefault(name, 1 / MAX_JOINT_INPUTS)
+        if not variables(additive.centre):
+            # What a sum cannot say of the centre, as of a product of signed inputs, passes for a spread.
+            spreads = (self._shares(p.name) for p in likelihood.parameters if p.spread)
+            shares = shares | {name: share for spread in spreads for name, share in spread.items()}
         inputs = joint_inputs(additive, self.irls, shares, numeric_inputs(self.model.schema_))
         must_be_additive = self.settings.max_order == 1 and len(inputs) > 1
         return () if must_be_additive else inputs
@@ -164,9 +168,11 @@ class Distiller:
         return fitted.snap(dispersion)
 
     def _other_noise(self, additive: FittedEquation) -> list[FittedEquation]:
-        if not self._can_rewrite(additive) or not is_replaceable(additive.likelihood):
+        likelihood, any_family = additive.likelihood, self.settings.any_family
+        has_choice = is_plain_density(likelihood) or (any_family and is_replaceable(likelihood))
+        if not self._can_rewrite(additive) or not has_choice:
             return []
-        best = best_noise(additive, additive.centre, self.settings.any_family)
+        best = best_noise(additive, additive.centre, any_family)
         return [best] if best else []
 
     @cached_property
@@ -176,7 +182,7 @@ class Distiller:
 
     def _cannot_interpolate(self, fitted: FittedEquation) -> bool:
         """A density has no bound at a centre that passes through the rows, so a constant needs two."""
-        if not is_replaceable(fitted.likelihood) or has_levels(fitted.centre) or self.problem.constrained:
+        if not is_plain_density(fitted.likelihood) or has_levels(fitted.centre) or self.problem.constrained:
             return True
         return 2 * len(constants(fitted.centre)) <= self._distinct_rows
 

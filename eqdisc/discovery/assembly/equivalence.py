@@ -35,6 +35,8 @@ def is_special_case(special: FittedEquation, general: FittedEquation) -> bool:
         order = shares.argsort()
         columns = {name: np.append(x, x + shares * (x[order] - x)) for name, x in columns.items()}
     defined = np.isfinite(evaluate(special.centre, columns) + evaluate(general.centre, columns))
+    if not defined.any():
+        return False
     columns = {name: x[defined] for name, x in columns.items()}
     values = evaluate(special.centre, columns)
     sizes = (np.abs(values) + np.abs(values).mean() + 1e-300) * np.sqrt(len(values) / 2)

@@ -11,11 +11,14 @@ from eqdisc.discovery.equation import Equation, centre_latent, centre_of, tie
 from eqdisc.discovery.fitting.fitted import FREE, FittedEquation, rough_fit
 from eqdisc.discovery.fitting.problem import FitProblem
 from eqdisc.formulas.evaluation import evaluate
-from eqdisc.formulas.expression import Constant, Expression, Trees, call, variables, with_tree
+from eqdisc.formulas.expression import Constant, Expression, Number, Trees, call, variables, with_tree
 from eqdisc.likelihoods import FAMILIES, Likelihood
+from eqdisc.likelihoods.families import could_be_counts
+from eqdisc.likelihoods.links import LOGIT
 
 # The families that can take over from one another once the centre is known, the plainest first.
 _CONTINUOUS = ("gaussian", "lognormal", "gamma", "heteroscedastic-gaussian", "student-t")
+_COUNTS = ("poisson", "negative-binomial")
 # Their scale is in the target's units, so it can be tied to the centre.
 _SCALED = ("heteroscedastic-gaussian", "student-t")
 _ADDITIVE = ("gaussian", "log-link-gaussian", *_SCALED)
@@ -26,9 +29,14 @@ _FLOOR_QUANTILE = 0.03
 _LESS_PLAIN = 0.3
 
 
-def is_replaceable(likelihood: Likelihood) -> bool:
-    """Tell whether the family is a plain density, which another may describe better."""
+def is_plain_density(likelihood: Likelihood) -> bool:
+    """Tell whether the family has neither a point mass nor whole numbers."""
     return not likelihood.atoms and not likelihood.density.discrete
+
+
+def is_replaceable(likelihood: Likelihood) -> bool:
+    """Tell whether another family can be weighed against it. None can give the probability of an exact 1."""
+    return likelihood.centre_link != LOGIT or is_plain_density(likelihood)
 
 
 def with_plainest_family(fitted: FittedEquation) -> FittedEquation:
@@ -52,23 +60,35 @@ def with_centre(fitted: FittedEquation, centre: Expression) -> FittedEquation:
 def best_noise(fitted: FittedEquation, centre: Expression, any_family: bool) -> FittedEquation | None:
     """Return the equation about this centre whose noise has the shortest description, if any is valid."""
     present, sample = fitted.likelihood, fitted.problem.sample(_ROWS)
-    families = [present]
-    if any_family and is_replaceable(present):
-        families = [FAMILIES[name].rounded(present.resolution) for name in _CONTINUOUS]
-        families = [family for family in families if family.supports(sample.table.y).all()]
+    families = _rival_families(present, sample.table.y) if any_family else [present]
     ranked = []
     for rank, family in enumerate(families):
-        trees = _about_centre(family, fitted.trees, centre, sample)
+        # Zeros that were a point mass may be where the centre has run out.
+        is_cut = len(family.atoms) < len(present.atoms) and evaluate(centre, sample.table.columns).min() < 0
+        own = fitted.trees[present.centre - family.centre :]
+        trees = _about_centre(family, own, call("hinge", centre) if is_cut else centre, sample)
         options = [with_fresh_spreads(family, trees, sample), *_with_tied_scale(family, trees, sample)]
         if family.name == present.name:
             options.append(trees)
-        for option in options:
+        for option in dict.fromkeys(options):
             rough = rough_fit(family, option, sample)
             ranked.append((rough.cost() + _LESS_PLAIN * rank, rough))
     for _, rough in sorted(ranked, key=lambda pair: pair[0]):
         if rough.is_valid and (best := FREE.fit(rough.likelihood, rough.trees, fitted.problem)).is_valid:
             return best
     return None
+
+
+def _rival_families(present: Likelihood, y: Array) -> list[Likelihood]:
+    """Return the families that could give y, the plainest first. Only the GP brings in a point mass."""
+    if not is_replaceable(present):
+        return [present]
+    names = (*_COUNTS, *_CONTINUOUS) if could_be_counts(y) and not present.resolution else _CONTINUOUS
+    families = [FAMILIES[name].rounded(present.resolution) for name in names]
+    return [
+        *(family for family in families if family.supports(y).all()),
+        *([present] if present.atoms else []),
+    ]
 
 
 def with_fresh_spreads(likelihood: Likelihood, trees: Sequence[Expression], problem: FitProblem) -> Trees:
@@ -89,13 +109,24 @@ def _with_tied_scale(likelihood: Likelihood, trees: Trees, problem: FitProblem) 
     if likelihood.name not in _SCALED:
         return
     (y, centre), mean = _observed_and_centre(likelihood, trees, problem), tie(likelihood.parameters[0].name)
+    used = centre != 0
+    if not used.any():
+        return
+
+    def tied(sizes: Array, log_size: Expression) -> Trees:
+        log_ratio, *others = _constant_spreads(likelihood, (y - centre)[used] / sizes[used])
+        return (trees[0], log_ratio + log_size, *others)
+
+    def floored(floor: Number | Constant) -> Trees:
+        return tied(np.sqrt(floor.value + centre**2), call("log", (floor + mean**2) ** 0.5))
+
     if centre.min() > 0 or centre.max() < 0:
-        sizes, log_size = np.abs(centre), call("log", float(np.sign(centre[0])) * mean)
-    else:
-        floor = float(np.quantile(centre**2, _FLOOR_QUANTILE))
-        sizes, log_size = np.sqrt(floor + centre**2), call("log", (Constant(floor) + mean**2) ** 0.5)
-    log_ratio, *others = _constant_spreads(likelihood, (y - centre) / sizes)
-    yield (trees[0], log_ratio + log_size, *others)
+        yield tied(np.abs(centre), call("log", float(np.sign(centre[0])) * mean))
+        return
+    yield floored(Constant(float(np.quantile(centre[used] ** 2, _FLOOR_QUANTILE))))
+    if not used.all() and not y[~used].any():
+        # Zeros on the law need no floor, but the logarithm does.
+        yield floored(Number(100.0 ** math.floor(math.log10(np.abs(centre[used]).min()) - 1)))
 
 
 def _observed_and_centre(

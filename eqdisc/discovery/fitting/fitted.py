@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from eqdisc.discovery.equation import Equation, as_powers, centre_of, has_levels
+from eqdisc.discovery.equation import Equation, as_powers, centre_of, has_levels, tie
 from eqdisc.discovery.fitting.dispersion import Dispersion, dispersion, is_exact
 from eqdisc.discovery.fitting.problem import FitProblem
 from eqdisc.formulas.constants import coefficient_mask, constant_indices, constants
@@ -25,6 +25,7 @@ from eqdisc.formulas.expression import (
 from eqdisc.formulas.length import NATS_PER_CONSTANT, form_length, naming_length
 from eqdisc.formulas.simplification import ONE, Scalar, simplify, split_coefficient
 from eqdisc.likelihoods import Likelihood
+from eqdisc.likelihoods.families import could_be_counts
 from eqdisc.symbolic.catalogue import ModelLabel
 from eqdisc.symbolic.fitting.least_squares import Fit, Quadratic, refit
 from eqdisc.symbolic.fitting.snapping import LOSS_TOLERANCE, FormulaCheck, Scope, snap, unsnap
@@ -32,6 +33,8 @@ from eqdisc.symbolic.library import terms_of
 
 # Rows and steps that are enough to fit an equation that is only there for comparison.
 _ROUGH_ROWS, _ROUGH_STEPS = 8000, 12
+# In nats. A spread that follows the centre is one of a few usual kinds of noise, and no form from a search.
+_RELATIVE_NOISE = 2.0
 
 
 @dataclass(frozen=True)
@@ -218,16 +221,29 @@ class FittedEquation:
     def length(self) -> float:
         """−log of its prior, apart from the digits of its constants."""
         others = (tree for index, tree in enumerate(self.trees) if index != self.likelihood.centre)
-        return (
-            self.centre_length + sum(map(self._form_length, others)) + NATS_PER_CONSTANT * self.constant_count
-        )
+        centre = (tie(self.likelihood.parameters[self.likelihood.centre].name).name,)
+        lengths = (_RELATIVE_NOISE if variables(t) == centre else self._form_length(t) for t in others)
+        return self.centre_length + sum(lengths) + NATS_PER_CONSTANT * self.constant_count
 
     def cost(self, penalty: float = 1.0) -> float:
         """Return its negative log posterior, with `penalty` rows counted as one."""
         if not math.isfinite(self.fit.loss):
             return math.inf
         fit = self.discounted(penalty)
-        return fit.loss + fit.digits(self._logarithmic) + self.length + self.handicap
+        loss = fit.loss + self._rounding_loss / penalty
+        return loss + fit.digits(self._logarithmic) + self.length + self.handicap
+
+    @cached_property
+    def _rounding_loss(self) -> float:
+        """What a density loses by giving whole numbers their probabilities, as its rivals for counts do."""
+        likelihood, sample = self.likelihood, self.problem.sample(_ROUGH_ROWS)
+        if likelihood.density.discrete or likelihood.resolution or not could_be_counts(sample.rows.y):
+            return 0.0
+        if self.is_exact:
+            return 0.0
+        latents = self.equation.evaluate(sample.rows.columns, len(sample.rows))
+        loss = sample.loss_at(likelihood.rounded(1.0), latents) - sample.loss_at(likelihood, latents)
+        return loss * len(self.problem.rows) / len(sample.rows) if math.isfinite(loss) else math.inf
 
     def scored_on(self, problem: FitProblem) -> "FittedEquation":
         """Return the same constants with their loss on more rows, of which the present ones are a sample."""

@@ -163,9 +163,9 @@ class FitProblem:
         return objective
 
     def _for_fitting(self, likelihood: Likelihood) -> Likelihood:
-        """Return what to maximise, which guards against ties in the target and is one for all subsets."""
+        """Return what to maximise, which allows for ties and zeros, and is one for all subsets."""
         if likelihood not in self._fitting:
-            self._fitting[likelihood] = likelihood.for_fitting(self.table.y)
+            self._fitting[likelihood] = likelihood.for_formulas(self.table.y)
         return self._fitting[likelihood]
 
     def _observations(self, likelihood: Likelihood) -> _Observations:

@@ -10,10 +10,9 @@ from eqdisc.arrays import Array
 from eqdisc.gp.inference.rows import GridRows
 from eqdisc.gp.inference.solver import ROUGH
 from eqdisc.gp.selection.training import Initialiser, train
-from eqdisc.likelihoods import Likelihood, suitable_families
+from eqdisc.likelihoods import Likelihood
+from eqdisc.likelihoods.families import RANKS
 
-# Fewer rows than this cannot tell families apart.
-MIN_ROWS = 40
 # Fitting costs far more than scoring, so a large table fits on few of its rows and scores on many.
 _MAX_ROWS, _MAX_FITTED, _ENOUGH_SCORED, _FOLDS = 12_000, 2500, 1500, 3
 # A plainer family stands unless it loses by this many nats, and by this many standard errors.
@@ -71,8 +70,7 @@ def compare(
             race.add(losses)
             if race.is_over:
                 break
-    complexity = suitable_families(rows.y)
-    chosen = min(race.near_best(), key=lambda i: (complexity[families[i].name], race.gaps[i]))
+    chosen = min(race.near_best(), key=lambda i: (RANKS[families[i].name], race.gaps[i]))
     return [
         ValidationScore(
             families[i].name, float(race.best_loss + race.gaps[i]), float(race.errors[i]), bool(i == chosen)

@@ -58,7 +58,8 @@ class BuiltinEngine(Engine):
         if not np.isfinite(target.values / target.sd).all():
             return []
         with np.errstate(all="ignore"), ThreadPoolExecutor(THREADS) as pool:
-            return self.shortest(target, _finalists(_evolve_in_stages(target, pool)))
+            evolution = _evolve_in_stages(target, pool)
+            return self.shortest(target, _finalists(evolution)) if any(evolution.archives) else []
 
 
 def _evolve_in_stages(target: SearchTarget, pool: Executor) -> Evolution:
@@ -73,9 +74,12 @@ def _evolve_in_stages(target: SearchTarget, pool: Executor) -> Evolution:
         evolution.seed([*forms, *seeds.power_laws(problem)])
         return evolution
 
-    if not target.noisy or rows <= 2 * _FIRST_ROWS:
-        return _evolve(started(problem, guesses), budget)
-    first = started(problem.head(_FIRST_ROWS), guesses)
+    has_one_stage = not target.noisy or rows <= 2 * _FIRST_ROWS
+    first = started(problem if has_one_stage else problem.head(_FIRST_ROWS), guesses)
+    if not any(first.archives):
+        return first
+    if has_one_stage:
+        return _evolve(first, budget)
     _evolve(first, budget if rows <= _SKETCHED_ROWS else budget * _LATER_SHARE)
     whole, settled = started(problem, [*first.survivors(), *guesses]), first.best.key
     if rows <= _SKETCHED_ROWS:

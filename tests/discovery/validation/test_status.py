@@ -12,7 +12,7 @@ from eqdisc.likelihoods import FAMILIES
 @pytest.mark.parametrize(
     ("diagnostics", "kind", "words"),
     [
-        ({"rivals": 3, "weight": 0.9, "gain": 50, "lag": 2}, "law", "no rival"),
+        ({"rivals": 3, "weight": 0.9, "gain": 50, "lag": 2}, "law", "far likelier"),
         ({}, "law", "no other form"),
         ({"gain": -1}, "none", "constant"),
         ({"guarded": True}, "approximation", "term by term"),
