@@ -10,11 +10,11 @@ from eqdisc.cli.io import (
     RESULT,
     add_effort_argument,
     add_result_arguments,
-    free_folder,
     options_for,
     print_json,
     print_text,
     result_folder,
+    saving,
 )
 from eqdisc.errors import InputError
 
@@ -88,20 +88,18 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.test:
         # A mistake in this file should show before the fit.
         sample_table(arguments.test, arguments.target)
-    checkpoint = folder / CHECKPOINT
-    result = discover(arguments.files, checkpoint=checkpoint, **options)
+    result = discover(arguments.files, checkpoint=folder / CHECKPOINT, **options)
     if not arguments.json:
         # Printed first, so that a full disk cannot take the equation with it.
         print_text(f"\n{result.summary()}\n")
-    folder = free_folder(folder, arguments)
-    result.save(folder / RESULT, rows=arguments.keep_rows)
-    checkpoint.unlink(missing_ok=True)
-    log.info(f"Saved {folder / RESULT}.")
-    scores = result.score(arguments.test) if arguments.test else None
-    with progress.step("Writing the report"):
-        from eqdisc.report.tables import write_report
+    with saving(folder, arguments) as folder:
+        result.save(folder / RESULT, rows=arguments.keep_rows)
+        log.info(f"Saved {folder / RESULT}.")
+        scores = result.score(arguments.test) if arguments.test else None
+        with progress.step("Writing the report"):
+            from eqdisc.report.tables import write_report
 
-        write_report(result, folder / REPORT, scores, arguments.command_line)
+            write_report(result, folder / REPORT, scores, arguments.command_line)
     log.info(f"Saved {folder / REPORT}.")
     if arguments.json:
         files = {"result": folder / RESULT, "report": folder / REPORT}

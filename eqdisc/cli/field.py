@@ -8,11 +8,11 @@ from eqdisc.cli.io import (
     RESULT,
     add_effort_argument,
     add_result_arguments,
-    free_folder,
     options_for,
     print_json,
     print_text,
     result_folder,
+    saving,
 )
 
 log = logging.getLogger(__name__)
@@ -47,9 +47,9 @@ def run(arguments: argparse.Namespace) -> None:
     result = discover_field(arguments.files, **options_for(discover_field, arguments))
     if not arguments.json:
         print_text(f"\n{result.summary()}\n")
-    folder = free_folder(folder, arguments)
-    result.save(folder / RESULT)
-    write_report(result, folder / REPORT, arguments.command_line)
+    with saving(folder, arguments) as folder:
+        result.save(folder / RESULT)
+        write_report(result, folder / REPORT, arguments.command_line)
     log.info(f"Saved {folder / RESULT} and {folder / REPORT}.")
     if arguments.json:
         print_json({**result.to_dict(), "files": {"result": folder / RESULT, "report": folder / REPORT}})

@@ -5,7 +5,8 @@ import json
 import math
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from eqdisc.discovery import Discovery
 
 RESULT, REPORT, CHECKPOINT = "result.eqdisc", "report.html", "gp.checkpoint"
+# Names the command that is saving into a folder, from before its first file until after its last.
+_UNFINISHED = ".unfinished"
 
 
 def add_result_arguments(parser: argparse.ArgumentParser) -> None:
@@ -88,22 +91,51 @@ def load_equation(arguments: argparse.Namespace) -> "Discovery":
 
 def result_folder(arguments: argparse.Namespace) -> Path:
     """Return the folder for the result. Call it before fitting, so that no work is done in vain."""
-    folder = arguments.out.expanduser() if arguments.out else _next_free_folder(Path("eqdisc"))
+    folder = arguments.out.expanduser() if arguments.out else _next_free_folder(Path("eqdisc"), arguments)
     for name in (RESULT, REPORT):
-        check_writable(folder / name, arguments.force)
+        check_writable(folder / name, _may_replace(folder, arguments))
     return folder
 
 
-def free_folder(folder: Path, arguments: argparse.Namespace) -> Path:
-    """Return the folder, or a new one beside it if another run has put its result there meanwhile."""
-    return _next_free_folder(folder) if (folder / RESULT).exists() and not arguments.force else folder
+@contextmanager
+def saving(folder: Path, arguments: argparse.Namespace) -> Iterator[Path]:
+    """Yield the folder to save into: this one, or a new one if another run has put its result here meanwhile.
+
+    Until the block succeeds the checkpoint stays, and the same command may replace what the block wrote.
+    """
+    from eqdisc import storage
+
+    is_taken = (folder / RESULT).exists() and not _may_replace(folder, arguments)
+    destination = _next_free_folder(folder, arguments) if is_taken else folder
+    storage.write_text(destination / _UNFINISHED, _signature(arguments))
+    yield destination
+    (folder / CHECKPOINT).unlink(missing_ok=True)
+    (destination / _UNFINISHED).unlink(missing_ok=True)
 
 
-def _next_free_folder(stem: Path) -> Path:
+def _signature(arguments: argparse.Namespace) -> str:
+    """The command, and the folder in which its relative paths start."""
+    return json.dumps([arguments.command_line, str(Path.cwd())])
+
+
+def _was_cut_short(folder: Path, arguments: argparse.Namespace) -> bool:
+    """Say whether this very command began to save here, and did not finish."""
+    try:
+        return (folder / _UNFINISHED).read_bytes() == _signature(arguments).encode()
+    except OSError:
+        return False
+
+
+def _may_replace(folder: Path, arguments: argparse.Namespace) -> bool:
+    return arguments.force or _was_cut_short(folder, arguments)
+
+
+def _next_free_folder(stem: Path, arguments: argparse.Namespace) -> Path:
     """The first of stem-1, stem-2, … that is new, or that holds only what an unfinished run left."""
     stem = stem.absolute()
     folders = (stem.with_name(f"{stem.name}-{number}") for number in count(1))
-    return Path(os.path.relpath(next(filter(_is_free, folders))))
+    free = (folder for folder in folders if _is_free(folder) or _was_cut_short(folder, arguments))
+    return Path(os.path.relpath(next(free)))
 
 
 def _is_free(folder: Path) -> bool:

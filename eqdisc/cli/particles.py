@@ -13,10 +13,10 @@ from eqdisc.cli.io import (
     RESULT,
     add_effort_argument,
     add_result_arguments,
-    free_folder,
     print_json,
     print_text,
     result_folder,
+    saving,
 )
 from eqdisc.errors import InputError
 
@@ -87,13 +87,12 @@ def run(arguments: argparse.Namespace) -> None:
     if not arguments.json:
         # Printed first, so that a full disk cannot take the formulas with it.
         print_text(f"{model}\n")
-    folder = free_folder(folder, arguments)
-    model.save(folder / RESULT)
-    checkpoint.unlink(missing_ok=True)
-    with progress.step("Writing the report"):
-        from eqdisc.report.particles import write_report
+    with saving(folder, arguments) as folder:
+        model.save(folder / RESULT)
+        with progress.step("Writing the report"):
+            from eqdisc.report.particles import write_report
 
-        write_report(model, folder / REPORT)
+            write_report(model, folder / REPORT)
     if arguments.json:
         print_json(_json_summary(model) | {"result": folder / RESULT, "report": folder / REPORT})
     else:

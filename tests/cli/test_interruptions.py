@@ -24,10 +24,11 @@ def table(tmp_path, monkeypatch):
     return pd.read_csv("t.csv")
 
 
-def interrupted(monkeypatch):
-    def interrupt(*arguments):
-        raise KeyboardInterrupt
+def interrupt(*arguments):
+    raise KeyboardInterrupt
 
+
+def interrupted(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(pipeline, "distil", interrupt)
         return main(COMMAND)
@@ -45,6 +46,19 @@ def test_a_rerun_after_ctrl_c_resumes_and_gives_the_same_result(table, tmp_path,
     assert main(COMMAND) == 0
     assert files(tmp_path) == ["eqdisc-1/result.eqdisc", "t.csv"]
     np.testing.assert_allclose(eqdisc.load("eqdisc-1").predict(table), expected.predict(table), rtol=1e-8)
+
+
+@pytest.mark.parametrize("out", [[], ["--out", "eqdisc-1"]])
+def test_only_the_same_command_finishes_a_run_that_was_cut_between_its_saves(tmp_path, monkeypatch, out):
+    monkeypatch.setattr("eqdisc.report.tables.write_report", interrupt)
+    assert main([*COMMAND, *out]) == 130
+    assert eqdisc.load("eqdisc-1").target == "y"
+    monkeypatch.setattr("eqdisc.report.tables.write_report", lambda found, path, *rest: path.touch())
+    monkeypatch.setattr(eqdisc.AdditiveGP, "fit", lambda *arguments: pytest.fail("fitted again"))
+    assert main([*COMMAND, "--out", "eqdisc-1", "--seed", "1"]) == 1
+    assert main([*COMMAND, *out]) == 0
+    assert files(tmp_path) == ["eqdisc-1/report.html", "eqdisc-1/result.eqdisc", "t.csv"]
+    assert main([*COMMAND, "--out", "eqdisc-1"]) == 1
 
 
 @pytest.mark.parametrize("change", ["cell", "seed"])
