@@ -45,10 +45,11 @@ class Axis:
     warp: Warp | NoWarp
     polynomial: bool = False
     _bases: dict[float, "Basis"] = field(default_factory=dict, repr=False)
+    _screening_tables: dict[tuple[float, int], Array] = field(default_factory=dict, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
         """Travel without the bases, which are far larger than the rest."""
-        return {**vars(self), "_bases": {}}
+        return {**vars(self), "_bases": {}, "_screening_tables": {}}
 
     @classmethod
     def learn(cls, column: int, x: Array, categorical: bool, computed: bool = False) -> "Axis":
@@ -122,11 +123,26 @@ class Axis:
     def basis(self, lengthscale: float) -> "Basis":
         """Return the eigenfunctions at the nearest lengthscale that this input has."""
         if lengthscale not in self._bases:
-            nearest = min(self.lengthscales, key=lambda offered: abs(np.log(offered / lengthscale)))
+            nearest = self._nearest(lengthscale)
             self._bases[lengthscale] = (
                 Basis.solve(self, nearest) if nearest == lengthscale else self.basis(nearest)
             )
         return self._bases[lengthscale]
+
+    def screening_table(self, lengthscale: float, size: int) -> Array:
+        """Return at most `size` leading eigenfunctions at unit mean square, shape (features, grid).
+
+        Every input is screened, and few get a term. So only this is kept, at a fifteenth of a basis's memory.
+        """
+        if (key := (lengthscale, size)) not in self._screening_tables:
+            basis = Basis.solve(self, self._nearest(lengthscale))
+            coefficients = basis.coefficients[:, :size] / np.sqrt(basis.eigenvalues[:size])
+            table = coefficients.T @ self.kernel(self.grid, basis.lengthscale)[0].T
+            self._screening_tables[key] = table.astype(np.float32)
+        return self._screening_tables[key]
+
+    def _nearest(self, lengthscale: float) -> float:
+        return min(self.lengthscales, key=lambda offered: abs(np.log(offered / lengthscale)))
 
     def basis_at(self, rung: int) -> "Basis":
         """Return the eigenfunctions on this rung of the ladder, or at the ladder's nearer end."""
@@ -138,6 +154,7 @@ class Axis:
     def clear_bases(self) -> None:
         """Drop the bases that no term holds. They point back here, so only a rare full collection would."""
         self._bases.clear()
+        self._screening_tables.clear()
 
     def kernel(self, u: Array, lengthscale: float) -> tuple[Array, Array]:
         """Return k̃(u, nodes) and k̃(u, u), where k̃ = k − m mᵀ / M is the base kernel given a zero mean."""
@@ -207,11 +224,6 @@ class Basis:
         features = cross @ self.coefficients
         variance = np.reshape(diagonal, (-1, 1)) / self.trace
         return features, np.maximum(variance - np.cumsum(features**2, axis=1), 0)
-
-    @cached_property
-    def orthonormal(self) -> Array:
-        """The eigenfunctions at unit mean square, shape (eigenvalues, grid)."""
-        return np.ascontiguousarray((self.tables[0] / np.sqrt(self.eigenvalues)).T)
 
     @cached_property
     def at_nodes(self) -> Array:

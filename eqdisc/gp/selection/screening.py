@@ -21,15 +21,22 @@ from eqdisc.gp.selection.evidence import InclusionPrior, log_bayes_factors
 from eqdisc.likelihoods import Factor
 
 # The lengthscales at which a main effect is screened, each with its number of features.
-_MAIN_EFFECT_SCALES = (SMOOTH, 6), (0.06, 24)
+_SMOOTH_SIZE = 6
+_MAIN_EFFECT_SCALES = (SMOOTH, _SMOOTH_SIZE), (0.06, 24)
 _INTERACTION_SIZE = 15
 # Multiplications spent on one round of interactions. With more inputs, each gets fewer features.
 _PAIR_BUDGET = 2e9
+# Scores of pairs that are held at a time, in 32 MB. A wide table takes several passes.
+_BLOCK_SCORES = 2**22
+# Products of a pair and a trend that one round scores. Up to 320 inputs that is every triple.
+_TRIPLE_BUDGET = 2**25
 # A score ignores what an input shares with the model's other inputs, which hides part of its evidence.
 # So a term passes on this share of its penalty, and a main effect on less, the more they explain its input.
 _LENIENCY = 0.5
 # The Gram matrix of the shortlist costs its size squared.
 _MAX_MAIN_EFFECTS, _MAX_INTERACTIONS = 40, 24
+# Pairs that each anchor offers to the shortlist, which passes over most of them as near-copies.
+_MAX_PAIRS = 20 * _MAX_INTERACTIONS
 # Without this, near-copies of the best interaction would fill the list.
 _MAX_INTERACTIONS_OF_AN_INPUT = 6
 # A score holds the noise, so it says little where that is free. The best few terms then pass on any score.
@@ -69,10 +76,9 @@ def _shortlist(problem: LatentIRLS, max_order: int) -> list[Term]:
         penalty = prior.penalty(term.inputs, present)
         return term.log_evidence > share * penalty and problem.latent.admits(term.inputs)
 
-    main_effects, interactions = (
-        _best_first(_main_effects(problem)),
-        _best_first(_interactions(problem, max_order)),
-    )
+    main_effects = _best_first(_main_effects(problem))
+    anchors = _anchors(problem, max_order, in_use, [term.inputs[0] for term in main_effects])
+    interactions = _best_first(_interactions(problem, anchors))
     shortlist = [*filter(passes, main_effects)][:_MAX_MAIN_EFFECTS] + _diverse_subset(interactions, passes)
     if problem.free_noise:
         best = main_effects[:_MIN_MAIN_EFFECTS] + interactions[:_MIN_INTERACTIONS]
@@ -111,7 +117,7 @@ def _main_effects(problem: LatentIRLS) -> Iterator[_ScreenedTerm]:
     for axis, (gradient, information) in zip(axes, histograms, strict=True):
         terms = []
         for lengthscale, size in _MAIN_EFFECT_SCALES:
-            table = axis.basis(lengthscale).orthonormal[:size]
+            table = axis.screening_table(lengthscale, size).astype(float)
             squares = (table @ gradient) ** 2 / (table**2 @ information * problem.dispersion + 1e-300)
             log_evidence = float(_log_evidence(squares, len(table), order=1))
             terms.append(_ScreenedTerm(log_evidence, (axis.column,), lengthscale, size))
@@ -132,35 +138,61 @@ def _bins(positions: Array) -> Array:
     return np.rint(positions).astype(np.intp)
 
 
-def _interactions(problem: LatentIRLS, max_order: int) -> Iterator[_ScreenedTerm]:
-    """Score every pair, alone and as the partner of each anchor, which gives the higher orders."""
-    count, rows = len(problem.rows.axes), len(problem.rows)
-    if min(max_order, count) < 2:
+def _interactions(problem: LatentIRLS, anchors: Sequence[Term]) -> Iterator[_ScreenedTerm]:
+    """Score every pair as the partner of each anchor. A pass pairs a block of inputs with all later ones."""
+    if not anchors:
         return
-    anchors = [Term.leading(()), *_anchors(problem, max_order)]
+    count, rows = len(problem.rows.axes), len(problem.rows)
     min_size = 2 if len(anchors) == 1 else 1
-    size = int(np.clip(np.sqrt(_PAIR_BUDGET / (rows * len(anchors))) / count, min_size, 6))
-    tables = [axis.basis(SMOOTH).orthonormal[:size].astype(np.float32) for axis in problem.rows.axes]
+    size = int(np.clip(np.sqrt(_PAIR_BUDGET / (rows * len(anchors))) / count, min_size, _SMOOTH_SIZE))
+    tables = [axis.screening_table(SMOOTH, _SMOOTH_SIZE)[:size] for axis in problem.rows.axes]
     # Scaled to a mean information of one, which float32 can hold whatever the target's units.
-    pair_sums = partial(_pair_sums, tables, size, anchors, problem.total_information / rows)
-    scores, variances = problem.rows.parts.sum(pair_sums, problem.expansions)
-    variances *= problem.dispersion
-    squares = scores.reshape(-1, count, size, count, size).transpose(0, 1, 3, 2, 4) ** 2
-    squares = squares.reshape(*variances.shape, -1) / (variances[..., None] + 1e-30)
-    for anchor, log_evidence in zip(anchors, _log_evidence(squares, size, order=2), strict=True):
-        best = np.argsort(-np.triu(log_evidence, 1), axis=None)[: 20 * _MAX_INTERACTIONS]
-        for i, j in zip(*np.unravel_index(best, log_evidence.shape), strict=True):
-            inputs = tuple(sorted({int(i), int(j), *anchor.inputs}))
-            if i < j and len(inputs) == len(anchor.inputs) + 2:
-                yield _ScreenedTerm(log_evidence[i, j], inputs)
+    pair_sums = partial(_pair_sums, size, anchors, problem.total_information / rows)
+    best, start = [_BestPairs() for _ in anchors], 0
+    while start < count - 1:
+        width = max(_BLOCK_SCORES // (len(anchors) * (count - start) * size**2), 1)
+        sums = problem.rows.parts.sum(partial(pair_sums, tables[start:], start, width), problem.expansions)
+        for pairs, scores, variances in zip(best, *sums, strict=True):
+            pairs.update(start, scores, variances * problem.dispersion + 1e-30)
+        start += width
+    for anchor, pairs in zip(anchors, best, strict=True):
+        for pair, log_evidence in zip(pairs.inputs.tolist(), pairs.log_evidence.tolist(), strict=True):
+            if set(pair).isdisjoint(anchor.inputs):
+                yield _ScreenedTerm(log_evidence, tuple(sorted([*pair, *anchor.inputs])))
 
 
-def _anchors(problem: LatentIRLS, max_order: int) -> list[Term]:
-    """Single features that a pair may multiply: every input's trend, and each present term's strongest."""
-    if max_order < 3:
+class _BestPairs:
+    """The pairs of most evidence so far, best first."""
+
+    def __init__(self) -> None:
+        self.inputs, self.log_evidence = np.zeros((0, 2), dtype=np.intp), np.zeros(0)
+
+    def update(self, start: int, scores: Array, variances: Array) -> None:
+        """Take in one anchor's `_pair_sums` for the block that begins at this input."""
+        size = len(scores)
+        to_beat = self.log_evidence[-1] if len(self.log_evidence) == _MAX_PAIRS else -np.inf
+        # Σ z² / 2 bounds the log evidence, and costs far less.
+        bounds = np.einsum("aibj,aibj->ij", scores, scores) / (2 * variances)
+        i, j = np.nonzero(np.triu(bounds > to_beat, 1))
+        squares = scores[:, i, :, j].reshape(-1, size**2) ** 2 / variances[i, j, None]
+        log_evidence = np.r_[self.log_evidence, _log_evidence(squares, size, order=2)]
+        kept = np.argsort(-log_evidence)[:_MAX_PAIRS]
+        self.inputs = np.r_[self.inputs, start + np.c_[i, j]][kept]
+        self.log_evidence = log_evidence[kept]
+
+
+def _anchors(problem: LatentIRLS, max_order: int, in_use: list[int], ranked: list[int]) -> list[Term]:
+    """Single features that a pair may multiply: 1, inputs' trends, and each present term's strongest.
+
+    The trends are those of the inputs in use, and of as many of the `ranked` ones as the budget allows.
+    """
+    axes, latent = problem.rows.axes, problem.latent
+    if min(max_order, len(axes)) < 2:
         return []
-    latent = problem.latent
-    anchors = [Term.trend(axis) for axis in problem.rows.axes]
+    anchors = [Term.leading(())]
+    if max_order < 3:
+        return anchors
+    anchors += [Term.trend(axes[i]) for i in sorted({*in_use, *ranked[: _TRIPLE_BUDGET // len(axes) ** 2]})]
     for term, block in zip(latent.terms, blocks(latent.terms), strict=True):
         strongest = np.argmax(latent.mean[block] ** 2 * term.eigenvalues)
         is_trend = len(term.inputs) == 1 and strongest == 0
@@ -170,29 +202,35 @@ def _anchors(problem: LatentIRLS, max_order: int) -> list[Term]:
 
 
 def _pair_sums(
-    tables: Sequence[Array],
     size: int,
     anchors: Sequence[Term],
     unit: float,
+    tables: Sequence[Array],
+    start: int,
+    width: int,
     rows: GridRows,
     expansion: TaylorExpansion,
 ) -> tuple[Array, Array]:
-    """Return each product of two features and an anchor, summed against the gradient, and its variance."""
-    count = len(tables)
+    """Return each product of two features and an anchor, summed against the gradient, and its variance.
+
+    `tables` are those of the inputs from `start` on, and the first `width` are paired with them all. The
+    shapes are (anchors, size, width, size, inputs) and (anchors, width, inputs).
+    """
+    count, width = len(tables), min(width, len(tables))
     ranks = np.array([[len(table)] for table in tables], dtype=np.float32)
-    scores = np.zeros((len(anchors), count * size, count * size))
-    variances = np.zeros((len(anchors), count, count))
+    scores = np.zeros((len(anchors), size * width, size * count))
+    variances = np.zeros((len(anchors), width, count))
     for chunk, points in rows.batches():
-        values = np.zeros((count, size, points.count), dtype=np.float32)
-        for positions, table, out in zip(rows.positions[:, chunk], tables, values, strict=True):
-            table.take(_bins(positions), axis=1, out=out[: len(table)], mode="clip")
-        flat = values.reshape(count * size, -1)
-        mean_squares = np.einsum("ikn,ikn->in", values, values) / ranks
+        values = np.zeros((size, count, points.count), dtype=np.float32)
+        for i, (positions, table) in enumerate(zip(rows.positions[start:, chunk], tables, strict=True)):
+            values[: len(table), i] = table.take(_bins(positions), axis=1, mode="clip")
+        block, flat = values[:, :width].reshape(size * width, -1), values.reshape(size * count, -1)
+        mean_squares = np.einsum("kin,kin->in", values, values) / ranks
         for k, anchor in enumerate(features(anchors, points)):
-            scores[k] += (flat * np.float32(anchor * expansion.gradient[chunk] / np.sqrt(unit))) @ flat.T
+            scores[k] += (block * np.float32(anchor * expansion.gradient[chunk] / np.sqrt(unit))) @ flat.T
             scaled = mean_squares * np.float32(anchor * np.sqrt(expansion.information[chunk] / unit))
-            variances[k] += scaled @ scaled.T
-    return scores, variances
+            variances[k] += scaled[:width] @ scaled.T
+    return scores.reshape(-1, size, width, size, count), variances
 
 
 def _log_evidence(squares: Array, size: int, order: int) -> Array:

@@ -50,7 +50,7 @@ def _new_wave(problem: LatentIRLS, rows: GridRows, axis: Axis, penalty: float) -
     gradient = np.bincount(bins, expansion.gradient, len(axis.grid))
     information = np.bincount(bins, expansion.information, len(axis.grid))
     # A curve that is not yet fitted would leak into every frequency.
-    table = axis.basis(SMOOTH).orthonormal[:_CURVE_FEATURES]
+    table = axis.screening_table(SMOOTH, _CURVE_FEATURES)
     curve = np.linalg.lstsq(table * information @ table.T, table @ gradient, rcond=None)[0] @ table
     spectrum = fft.rfft(np.bincount(axis.even_bins, gradient - information * curve), _FFT_SIZE)
     # The power holds the noise. Where that is free, a wave gains more, and the curve has taken a part of it.
@@ -80,7 +80,7 @@ def _products(
 
 def _power(problem: LatentIRLS, rows: GridRows, axis: Axis, carriers: Array) -> float:
     """Return the greatest power of the carriers times one of this input's first features."""
-    table = axis.basis(SMOOTH).orthonormal[:_CURVE_FEATURES]
+    table = axis.screening_table(SMOOTH, _CURVE_FEATURES)
     values, expansion = table[:, np.rint(rows.positions[axis.column]).astype(np.intp)], problem.expansion
     squares = ((values @ (carriers * expansion.gradient).T) ** 2).sum(axis=1)
     return float((squares / (values**2 @ expansion.information + 1e-300)).max() / (2 * problem.dispersion))

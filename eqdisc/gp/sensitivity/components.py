@@ -141,7 +141,8 @@ def find_stand_ins(rows: GridRows, used: Sequence[Axis], names: Sequence[str]) -
     size = int(np.clip(len(rows) // _ROWS_PER_FEATURE, 1, _CURVE_FEATURES))
     stand_ins = []
     for other in rows.axes:
-        design = features([Term.leading([other.basis(SMOOTH)], size=size)], rows.points())
+        bins = np.rint(rows.positions[other.column]).astype(np.intp)
+        design = other.screening_table(SMOOTH, _CURVE_FEATURES)[:size, bins].astype(float)
         coefficients = np.linalg.lstsq(design @ design.T, design @ targets.T, rcond=None)[0]
         residuals = targets - coefficients.T @ design
         explained = 1 - (residuals.var(axis=1) + 1e-300) / (targets.var(axis=1) + 1e-300)
