@@ -1,9 +1,8 @@
 """How the columns of a table become a matrix of finite numbers, in training and ever after."""
 
 import logging
-import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,12 +10,14 @@ import numpy as np
 import pandas as pd
 
 from eqdisc.arrays import Array
+from eqdisc.data.cells import as_numbers
 from eqdisc.data.columns import Column, WarningCounts, check_width, infer_columns
 from eqdisc.data.io.partitions import concat_in_order, open_unless_in_memory
 from eqdisc.data.io.tables import read_table
 from eqdisc.errors import InputError
 from eqdisc.formulas.expression import Expression, variables
 from eqdisc.names import find_column
+from eqdisc.units.conversion import SAME, TrainingUnits
 from eqdisc.units.groups import group_values
 from eqdisc.units.transform import NO_UNITS, Transform
 
@@ -33,6 +34,7 @@ class Schema:
         sources: All the training table's columns, in order. They name the columns of a bare array.
         levels: The columns of profiles, which enter only through derived inputs.
         transform: What the units make of the inputs. Its groups are the last of the columns.
+        units: Those into which a later table is converted.
     """
 
     columns: tuple[Column, ...]
@@ -40,6 +42,7 @@ class Schema:
     sources: tuple[str, ...]
     levels: tuple[Column, ...] = ()
     transform: Transform = NO_UNITS
+    units: TrainingUnits = field(default_factory=TrainingUnits)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -62,16 +65,18 @@ class Schema:
         check_width(frame)
         if not len(frame):
             raise InputError("The table has no rows. Check the filter or the file that it came from.")
-        columns, notes = infer_columns(*_without_attrs(frame))
-        return cls(tuple(columns), tuple(notes), tuple(frame.columns))
+        frame, units = _without_attrs(frame)
+        columns, notes = infer_columns(frame, units)
+        stated = {str(name): str(unit) for name, unit in units.items() if unit}
+        return cls(tuple(columns), tuple(notes), tuple(frame.columns), units=TrainingUnits(stated))
 
     def encode(self, table: Any, names: Sequence[str] | None = None, warn: bool = True) -> Array:
-        """Return the float64 matrix (rows, inputs), stored column by column.
+        """Return the float64 matrix (rows, inputs), stored column by column, in the units of training.
 
         Args:
             table: Its columns are matched by name; those of a bare array, by position.
             names: The encoded columns wanted, in order; by default all. The table needs only their sources.
-            warn: Whether to warn of gaps, labels and units that training did not see.
+            warn: Whether to warn of gaps and labels that training did not see.
         """
         source = open_unless_in_memory(table, self.sources)
         if isinstance(source, pd.DataFrame):
@@ -120,6 +125,7 @@ class Schema:
             "sources": self.sources,
             "levels": tuple(map(asdict, self.levels)),
             "recasting": self.transform.to_json(),
+            "units": asdict(self.units),
         }
 
     @classmethod
@@ -129,7 +135,9 @@ class Schema:
         if not needed <= {column.name for column in columns + levels}:
             raise ValueError("A derived input needs a column that the schema lacks.")
         notes, sources = (tuple(map(str, state[key])) for key in ("notes", "sources"))
-        schema = cls(columns, notes, sources, levels)
+        stated = {column.name: column.units for column in columns + levels if column.units}
+        units = TrainingUnits.from_json(state["units"]) if "units" in state else TrainingUnits(stated)
+        schema = cls(columns, notes, sources, levels, units=units)
         return replace(schema, transform=Transform.from_json(state.get("recasting"), schema.ranges))
 
 
@@ -167,12 +175,16 @@ class _Encoder:
 
     def _read(self, column: Column) -> Array:
         source = column.source if column.source in self._frame else self._find_respelled(column.source)
-        units = self._units.get(source, column.units)
-        if column.units and _unit_key(units) != _unit_key(column.units):
-            self._warnings[
-                f"{source!r} is in {units!r} here, but was in {column.units!r} in training.", ""
-            ] = 1
-        return column.encode(self._frame[source], self._warnings)
+        cells = self._frame[source]
+        if column.categories is not None or column.marks_gaps:
+            return column.encode(cells, self._warnings)
+        convert = self._schema.units.conversion(column.source, self._units.get(source))
+        if convert is SAME:
+            return column.encode(cells, self._warnings)
+        # The number that stands for a gap is the same in any unit.
+        values = as_numbers(cells)
+        values = np.where(np.isin(values, column.gap_values), np.nan, convert(values))
+        return replace(column, gap_values=()).encode(pd.Series(values), self._warnings)
 
     def _find_respelled(self, name: str) -> str:
         # A missing 'T' must not be taken from a 't' that training knew as another column.
@@ -186,8 +198,3 @@ def _without_attrs(frame: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, str]]:
     """Take the units off a table, since pandas copies all `attrs` whenever a column is read."""
     units = frame.attrs.get("units")
     return pd.DataFrame(frame, copy=False), units if isinstance(units, dict) else {}
-
-
-def _unit_key(units: str) -> str:
-    """Return one spelling for "m s-1", "m s**-1" and the like."""
-    return re.sub(r"[\s*^.]", "", units)

@@ -126,15 +126,33 @@ def with_groups(
         Column(name, name, fill=float(np.median(x)), lower=x.min(), upper=x.max())
         for name, x in transform.group_columns(columns).items()
     )
-    return replace(schema, columns=(*schema.columns, *groups), transform=transform)
+    units = replace(schema.units, declared=_declared_texts(declarations, schema, target))
+    return replace(schema, columns=(*schema.columns, *groups), transform=transform, units=units)
+
+
+def _unit_names(schema: Schema, target: str) -> Mapping[str, tuple[str, ...]]:
+    """Return each name that may be given a unit, with the columns that it stands for."""
+    profiles = [column.vertical.profile for column in schema.columns if column.vertical]
+    levels = {profile.name: (profile.name, *profile.levels) for profile in profiles}
+    return {name: (name,) for name in (*schema.sources, target)} | levels
+
+
+def _declared_texts(declarations: Sequence[Units], schema: Schema, target: str) -> dict[str, str]:
+    """Return the declared units as they were typed, by column."""
+    names = _unit_names(schema, target)
+    return {
+        column: str(text) or "1"
+        for prior in declarations
+        for typed, text in prior.of.items()
+        for column in names[find_column(list(names), typed)]
+    }
 
 
 def _unit_system(
     declarations: Sequence[Units], schema: Schema, frame: pd.DataFrame, target: str
 ) -> UnitSystem:
     """Return the units of a schema's inputs. A column that never changes is a physical constant."""
-    profiles = [column.vertical.profile.name for column in schema.columns if column.vertical]
-    names, first = list(dict.fromkeys([*schema.sources, target, *profiles])), declarations[0]
+    names, first = list(_unit_names(schema, target)), declarations[0]
     given: dict[str, Unit] = {}
     constants = []
     for prior in declarations:

@@ -6,4 +6,6 @@
 4. `consistency`: whether a function, or the data, is the same in a similar system.
 5. `transform`: all of these for one table and a likelihood. Without units it is the identity.
 6. `views`: other choices of groups, for a search for one formula.
+
+Apart from these, `conversion` brings a new table into the units of training.
 """

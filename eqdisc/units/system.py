@@ -105,24 +105,45 @@ def _registry() -> Any:
     return pint.UnitRegistry()
 
 
-def _look_up(name: str) -> Unit:
+def _in_base_units(value: float, name: str) -> Any:
     import pint
 
     try:
-        zero, one, two = (
-            _registry().Quantity(x, _registry().Unit(name)).to_base_units() for x in (0.0, 1.0, 2.0)
-        )
+        return _registry().Quantity(value, _registry().Unit(name)).to_base_units()
     except (pint.PintError, ValueError) as error:
         raise InputError(
             f"There is no unit {name!r}. Use one that pint knows, such as 'km', 'hPa' or 'degC', or '1' for "
             "a pure number."
         ) from error
-    factor = float(f"{one.magnitude - zero.magnitude:.12g}")
-    # A level on a logarithmic scale, such as dBm, is a pure number.
-    if not math.isclose(two.magnitude - one.magnitude, factor):
+
+
+def _is_level(name: str) -> bool:
+    """Say whether a unit is a level on a logarithmic scale, such as dBm, which is a pure number."""
+    zero, one, two = (_in_base_units(x, name).magnitude for x in (0.0, 1.0, 2.0))
+    return not math.isclose(two - one, one - zero)
+
+
+def _look_up(name: str) -> Unit:
+    if _is_level(name):
         return Unit()
+    zero, one = _in_base_units(0.0, name), _in_base_units(1.0, name)
+    factor = float(f"{one.magnitude - zero.magnitude:.12g}")
     powers = tuple(float(one.dimensionality.get(base, 0)) for base in BASES)
     return Unit(powers, factor, round(zero.magnitude / factor, 8))
+
+
+def pure_scales(text: str) -> set[str]:
+    """Return what tells a readable unit from others of its dimension: the radian, the bit, or a level's name.
+
+    Since an angle is a pure number, 60 rpm would otherwise be 2π Hz.
+    """
+    scales = set()
+    for _, name, _ in _TOKEN.findall(unicodedata.normalize("NFKC", text)):
+        if name and _is_level(name):
+            scales.add(str(_registry().Unit(name)))
+        elif name:
+            scales |= {base for base, _ in _in_base_units(1.0, name).unit_items()} & {"radian", "bit"}
+    return scales
 
 
 def in_si(powers: Array) -> str:

@@ -26,6 +26,7 @@ from eqdisc.formulas.export import export
 from eqdisc.formulas.serialise import to_sympy
 from eqdisc.names import find_column
 from eqdisc.symbolic.front import Front, Refinable, checked_candidate
+from eqdisc.units.conversion import stated_unit
 
 
 class Discovery(Findings, Refinable[FrontEntry]):
@@ -86,7 +87,8 @@ class Discovery(Findings, Refinable[FrontEntry]):
     def log_prob(self, table: Any) -> Array:
         """Return the log density of each row's target, or NaN where the target is missing."""
         frame = read_table(table, [self.target])
-        y = target_values(frame[find_column(frame.columns, self.target)])
+        name = find_column(frame.columns, self.target)
+        y = self.schema.units.conversion(self.target, stated_unit(frame, name))(target_values(frame[name]))
         return np.where(
             np.isnan(y), np.nan, self.equation.likelihood.log_prob(y, self._predictive(frame).latents)
         )
@@ -105,6 +107,8 @@ class Discovery(Findings, Refinable[FrontEntry]):
     def score(self, table: Any, weights: str | None = "auto") -> Scores:
         """Score the equation and the GP on a table that has the target. `weights` is as in `discover`."""
         data, count = scoring_rows(table, self.target, weights)
+        convert = self.schema.units.conversion(self.target, stated_unit(data.inputs, data.target))
+        data = replace(data, y=convert(data.y))
         self.equation.likelihood.check(data.y, data.target)
         how = ("a sample of " if len(data.y) < count else "") + f"{count:,} test rows"
         entries = plausible_entries(self.front)

@@ -23,6 +23,7 @@ from eqdisc.priors.verdicts import Verdict, as_table
 from eqdisc.symbolic.catalogue import CatalogueOption
 from eqdisc.symbolic.effort import checked_effort
 from eqdisc.symbolic.front import Front
+from eqdisc.units.conversion import TrainingUnits
 
 if TYPE_CHECKING:
     from eqdisc.gp import AdditiveGP
@@ -184,6 +185,9 @@ class Findings:
         schema, entries = Schema.from_json(state["schema"]), tuple(map(FrontEntry.from_json, state["front"]))
         if not set(entries[state["chosen"]].equation.inputs) <= set(schema.names):
             raise ValueError("The equation names an input that the schema lacks.")
+        if "units" not in state["schema"]:
+            stated = {**schema.units.stated, str(state["target"]): str(state["units"])}
+            schema = replace(schema, units=TrainingUnits(stated))
         held_out, dispersion = state["held_out"] and HeldOut(**state["held_out"]), float(state["dispersion"])
         if "status" not in state["front"][0]:
             entries = tuple(
