@@ -52,7 +52,10 @@ def _spell(expression: Any, name: str, language: str) -> str:
     if language == "latex":
         return sympy.latex(sympy.nfloat(expression, 5))
     if language == "fortran":
-        return sympy.fcode(sympy.nfloat(expression, 17), assign_to=name, source_format="free", standard=2008)
+        # Fortran's max takes arguments of one type, and SymPy writes the 0 of max(x, 0) as an integer.
+        real = sympy.nfloat(expression.replace(sympy.Max, lambda a, b: sympy.Function("hinge")(a + b)), 17)
+        hinge = {"hinge": [(lambda x: True, "max({}, 0.0d0)".format)]}
+        return sympy.fcode(real, assign_to=name, source_format="free", standard=2008, user_functions=hinge)
     return sympy.pycode(expression) if language == "python" else sympy.ccode(sympy.nfloat(expression, 17))
 
 

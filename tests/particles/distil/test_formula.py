@@ -12,8 +12,10 @@ from scipy.integrate import quad
 import eqdisc
 from eqdisc import storage
 from eqdisc.errors import InputError
+from eqdisc.formulas.expression import Variable, call
+from eqdisc.formulas.serialise import to_sympy
 from eqdisc.particles import InteractionGP, lennard_jones, milling
-from eqdisc.particles.distil.export import symbolic_potential
+from eqdisc.particles.distil.export import source_code, symbolic_potential
 from tests.particles.made import bump, pair_rate, snapshots
 
 r = sympy.Symbol("r")
@@ -116,6 +118,20 @@ def test_compiled_exports_equal_the_formula(fluid, tmp_path, language, compiler,
     function.restype = ctypes.c_double
     values = [function(passed(ctypes.c_double(distance))) for distance in [*R, 3]]
     assert values == pytest.approx(fluid.formulas_["φ(r)"]([*R, 3]), rel=1e-10)
+
+
+@pytest.mark.skipif(not shutil.which("gfortran"), reason="no gfortran")
+def test_the_fortran_of_soft_spheres_compiles(tmp_path):
+    kernel = to_sympy(25 * call("hinge", 1.13 - 0.7 * Variable("r")) ** 1.5 / Variable("r"))
+    (tmp_path / "k.f90").write_text(source_code({("phi", 0, 0): kernel}, 1, "fortran"))
+    subprocess.run(["gfortran", "-shared", "-fPIC", "k.f90", "-o", "k.so"], cwd=tmp_path, check=True)
+    phi = ctypes.CDLL(str(tmp_path / "k.so"))["__kernels_MOD_phi"]
+    phi.restype = ctypes.c_double
+    distances = np.linspace(0.1, 9, 200)
+    values = [phi(ctypes.byref(ctypes.c_double(distance))) for distance in distances]
+    assert values == pytest.approx(
+        25 * np.maximum(1.13 - 0.7 * distances, 0) ** 1.5 / distances, rel=1e-12, abs=0
+    )
 
 
 def test_a_saved_model_predicts_and_refits_as_before(fluid, tmp_path):
