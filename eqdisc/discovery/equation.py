@@ -128,8 +128,10 @@ class Equation:
             f"The equation is undefined in {len(undefined_rows):,} rows outside the training range. "
             "They take its value at the edge of that range."
         )
+        # An unseen label is no nearer to one category than to another.
+        categories = {node.name for tree in self.latents for node in walk(tree) if isinstance(node, Level)}
         clipped = {
-            name: np.clip(columns[name][undefined_rows], low, high)
+            name: np.clip(columns[name][undefined_rows], -np.inf if name in categories else low, high)
             for name, (low, _, high) in self.ranges.items()
         }
         inside = self._evaluate(clipped, len(undefined_rows))

@@ -4,7 +4,7 @@ from argparse import Namespace
 
 import pytest
 
-from eqdisc.cli.io import print_json, print_text, result_folder
+from eqdisc.cli.io import print_json, print_text, result_folder, saving
 from eqdisc.errors import InputError
 
 
@@ -32,3 +32,19 @@ def test_output_holds_no_control_codes_and_no_nan(capsys):
     print_text("a\x1b[2Jb")
     print_json({"x": (float("nan"), 1)})
     assert "".join(capsys.readouterr().out.split()) == r'a\x1b[2Jb{"x":[null,1]}'
+
+
+def test_a_folder_stays_open_to_the_command_that_was_saving_into_it(tmp_path):
+    arguments = Namespace(out=tmp_path, force=False, command_line="eqdisc field \udcff.csv")
+
+    def cut_short():
+        with saving(tmp_path, arguments) as folder:
+            (folder / "result.eqdisc").touch()
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        cut_short()
+    with saving(result_folder(arguments), arguments) as folder:
+        assert folder == tmp_path
+    with pytest.raises(InputError, match="--force"):
+        result_folder(arguments)

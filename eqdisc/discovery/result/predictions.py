@@ -59,7 +59,9 @@ def _plain_columns(result: Findings, table: Any) -> Iterator[tuple[str, Array]]:
     block = table.to_numpy() if cells <= _FEW_CELLS else None
     for name in result.equation.inputs:
         column = result.schema[name]
-        if column.categories or column.vertical or column.marks_gaps or name not in names:
+        if column.categories or column.vertical or column.marks_gaps or column.gap_values:
+            return
+        if name not in names:
             return
         if block is not None and block.dtype == float and isinstance(index := names.get_loc(name), int):
             values = block[:, index]

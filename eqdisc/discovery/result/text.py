@@ -6,13 +6,15 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from eqdisc.data import Schema
+from eqdisc.data import Column, Schema
+from eqdisc.data.columns import WarningCounts
 from eqdisc.data.vertical import MIN_WEIGHT, SLAB_EDGE, Layer, VerticalInput
 from eqdisc.discovery.assembly.final_fit import FrontEntry
 from eqdisc.discovery.equation import tie
 from eqdisc.formulas.constants import index_constants, name_constants
-from eqdisc.formulas.export.scheme import PRESSURE, Scheme, SchemeInput, VerticalIntegral
+from eqdisc.formulas.export.scheme import PRESSURE, Gaps, Scheme, SchemeInput, VerticalIntegral
 from eqdisc.formulas.expression import Constant, Expression, Variable, add, call, substitute, to_text
 from eqdisc.likelihoods.links import TREES
 
@@ -78,7 +80,9 @@ def export_scheme(entry: FrontEntry, schema: Schema, target: str) -> Scheme:
         ranges={name: equation.ranges[name] for name in equation.inputs},
         guards=equation.guards,
         integrals=tuple(
-            _integral(name, vertical) for name in equation.inputs if (vertical := schema[name].vertical)
+            _integral(name, vertical, schema)
+            for name in equation.inputs
+            if (vertical := schema[name].vertical)
         ),
         printed=formulas(entry, target),
         digits=constant_digits(entry),
@@ -87,24 +91,32 @@ def export_scheme(entry: FrontEntry, schema: Schema, target: str) -> Scheme:
 
 def _inputs(schema: Schema, used: tuple[str, ...]) -> tuple[SchemeInput, ...]:
     """The table's columns behind the inputs that are used, in the table's order, and then the derived."""
-    markers = {c.source: c.name for c in schema.columns if c.marks_gaps and c.name in used}
-    plain = {c.source: c for c in schema.columns if not c.marks_gaps and c.name in used}
+    markers = {c.source: c for c in schema.columns if c.marks_gaps and c.name in used}
+    columns = markers | {c.source: c for c in schema.columns if not c.marks_gaps and c.name in used}
     return tuple(
         SchemeInput(
-            name, column.units, column.categories, column.fill if column.had_gaps else None, markers.get(name)
+            name,
+            _gaps(column),
+            schema.units[name] or column.units,
+            column.categories,
+            markers[name].name if name in markers else None,
         )
-        if (column := plain.get(name))
-        else SchemeInput(name, marker=markers[name])
-        for name in dict.fromkeys([*schema.sources, *plain])
-        if name in plain or name in markers
+        for name in dict.fromkeys([*schema.sources, *columns])
+        if (column := columns.get(name))
     )
 
 
-def _integral(name: str, derived: VerticalInput) -> VerticalIntegral:
-    layers = tuple((layer.factor, _weight(layer)) for layer in derived.layers)
-    return VerticalIntegral(
-        name, derived.profile.name, layers, derived.profile.surface is not None, MIN_WEIGHT
-    )
+def _gaps(column: Column, unit: float = 1.0) -> Gaps:
+    """What the library makes of a gap, for a caller whose numbers are the column's over `unit`."""
+    (fill,) = column.encode(pd.Series([np.nan]), WarningCounts())
+    return Gaps(float(fill) / unit, tuple(value / unit for value in column.gap_values))
+
+
+def _integral(name: str, derived: VerticalInput, schema: Schema) -> VerticalIntegral:
+    profile, layers = derived.profile, tuple((layer.factor, _weight(layer)) for layer in derived.layers)
+    levels = {p: _gaps(schema[level]) for p, level in zip(profile.pressures, profile.levels, strict=True)}
+    surface = None if profile.surface is None else _gaps(schema[profile.surface], profile.per_hpa)
+    return VerticalIntegral(name, profile.name, layers, levels, surface, MIN_WEIGHT)
 
 
 def _weight(layer: Layer) -> Expression:

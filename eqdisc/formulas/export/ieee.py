@@ -35,7 +35,7 @@ def asin(x: float) -> float:
 
 
 def power(x: float, y: float) -> float:
-    if x < 0 and y % 1:
+    if -math.inf < x < 0 and y % 1 > 0:
         return math.nan
     try:
         return math.pow(x, y)

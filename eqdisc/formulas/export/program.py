@@ -13,7 +13,9 @@ from eqdisc.formulas.export.source import (
     comment_text,
     expression_source,
     function_source,
+    gap_test,
     integral_source,
+    level_source,
 )
 from eqdisc.formulas.export.translation import Routine
 
@@ -41,7 +43,7 @@ def build_program(scheme: Scheme) -> Program:
         if name in called:
             called |= _called_names([runtime[name]])
     routines = [Routine(node, public=False) for name, node in runtime.items() if name in called]
-    routines += [Routine(node, public=node.name != "formulas") for node in generated]
+    routines += [Routine(node, public=node.name not in writer.private) for node in generated]
     return Program(
         writer.name, writer.preface(), routines, called & {*MATH_FUNCTIONS, *library_functions("ieee")}
     )
@@ -82,6 +84,9 @@ class _SchemeWriter:
             integral.name: identifiers.allocate(f"{self.name[:16]}_{integral.name}")
             for integral in scheme.integrals
         }
+        self.levels = {integral.profile: integral.levels for integral in scheme.integrals}
+        self.level_functions = {name: identifiers.allocate(f"filled_{name}") for name in self.levels}
+        self.private = {"formulas", *self.level_functions.values()}
         self.outputs = ", ".join(self.parameters.values()) + ","
 
     def preface(self) -> list[str]:
@@ -93,13 +98,17 @@ class _SchemeWriter:
             "",
             "Inputs, with their ranges in training:" if scheme.inputs else "It has no inputs.",
             *(line for column in scheme.inputs for line in self._describe(column)),
+            *(["", "Pass NaN for a gap."] if scheme.inputs else []),
         ]
 
     def source(self) -> str:
         """Return the functions for the integrals, the latents, the parameters, the mean and a draw."""
         lines = []
+        for profile, levels in self.levels.items():
+            lines += level_source(self.level_functions[profile], levels)
         for integral in self.scheme.integrals:
-            lines += integral_source(self.integrals[integral.name], integral)
+            level_function = self.level_functions[integral.profile]
+            lines += integral_source(self.integrals[integral.name], integral, level_function)
         return "\n".join([*lines, *self._formulas(), *self._parameters(), *self._mean(), *self._sample()])
 
     def _describe(self, column: SchemeInput) -> list[str]:
@@ -114,8 +123,8 @@ class _SchemeWriter:
             line += f", {low:.6g} to {high:.6g} {comment_text(column.units)}".rstrip()
         if column.name in self.integrals:
             line += f"; get it from {self.integrals[column.name]}()"
-        if column.fill is not None:
-            line += "; pass NaN for a gap"
+        if column.gaps.values:
+            line += f"; a gap at {', '.join(f'{value:.15g}' for value in column.gaps.values)}"
         return [line]
 
     def _formulas(self) -> list[str]:
@@ -138,11 +147,12 @@ class _SchemeWriter:
         lines = []
         for column in self.scheme.inputs:
             name = self.variables[column.name]
+            is_gap = gap_test(name, column.gaps)
             if column.marker:
                 marker = self.variables[column.marker]
-                lines += [f"{marker} = 0.0", f"if not isfinite({name}): {marker} = 1.0"]
-            if column.fill is not None and column.name in self.scheme.ranges:
-                lines.append(f"if not isfinite({name}): {name} = {column.fill!r}")
+                lines += [f"{marker} = 0.0", f"if {is_gap}: {marker} = 1.0"]
+            if column.name in self.scheme.ranges:
+                lines.append(f"if {is_gap}: {name} = {float(column.gaps.fill)!r}")
         return lines
 
     def _parameters(self) -> list[str]:

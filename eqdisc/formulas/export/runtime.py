@@ -23,7 +23,7 @@ def hinge(x: float) -> float:
 
 
 def logistic(x: float) -> float:
-    if x < -700.0:
+    if x < -709.782712893384:
         return 0.0
     return 1.0 / (1.0 + exp(-x))
 

@@ -9,19 +9,26 @@ PRESSURE = Variable("p")
 
 
 @dataclass(frozen=True)
+class Gaps:
+    """NaN, ±infinity and any of `values` are gaps in a column, and `fill` takes their place."""
+
+    fill: float
+    values: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
 class SchemeInput:
     """A column that the caller passes in.
 
     Attributes:
         categories: The labels of its codes 0, 1, …, if it is a category.
-        fill: What a gap is replaced by, if training saw gaps.
         marker: The name of the input that is 1 in a gap, if the equation uses one.
     """
 
     name: str
+    gaps: Gaps
     units: str = ""
     categories: tuple[str, ...] | None = None
-    fill: float | None = None
     marker: str | None = None
 
 
@@ -31,15 +38,21 @@ class VerticalIntegral:
 
     Attributes:
         layers: Each layer's factor, and its weight w as a formula of PRESSURE, in hPa.
-        masked: Whether levels below the surface pressure are left out.
+        levels: The gaps of each level of training, by its pressure, from the top down.
+        surface: The gaps of the surface pressure, in hPa, if the levels below that are left out.
         least_weight: The floor of w, so that a layer under the ground still has a mean.
     """
 
     name: str
     profile: str
     layers: tuple[tuple[float, Expression], ...]
-    masked: bool
+    levels: Mapping[float, Gaps]
+    surface: Gaps | None
     least_weight: float
+
+    @property
+    def masked(self) -> bool:
+        return self.surface is not None
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,9 @@ import keyword
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
+from itertools import pairwise
 
-from eqdisc.formulas.export.scheme import PRESSURE, VerticalIntegral
+from eqdisc.formulas.export.scheme import PRESSURE, Gaps, VerticalIntegral
 from eqdisc.formulas.expression import (
     Apply,
     Constant,
@@ -98,6 +99,9 @@ def expression_source(expression: Expression, names: Mapping[str, str], bounded:
                 return f"({text(base)} * {text(base)})"
             case Apply("pow", (base, Number(0.5))):
                 return f"sqrt({text(base)})"
+            # Fortran raises a negative number only to an integer power.
+            case Apply("pow", (base, Number(power))) if power % 1 == 0 and abs(power) < 2**31:
+                return f"power({text(base)}, {int(power)})"
             case Apply("pow", (base, exponent)):
                 return f"power({text(base)}, {text(exponent)})"
             case Apply(function, (argument,)):
@@ -126,23 +130,42 @@ def function_source(
     return [f"def {name}({declared}) -> {result}:", *_indent([f'"""{comment}"""', *body])]
 
 
-def integral_source(name: str, integral: VerticalIntegral) -> list[str]:
+def gap_test(variable: str, gaps: Gaps) -> str:
+    """Return the condition that a variable holds a gap. Compilers warn of == between floats."""
+    matches = (f"abs({variable} - {float(value)!r}) <= 0.0" for value in gaps.values)
+    return " or ".join([f"not isfinite({variable})", *matches])
+
+
+def level_source(name: str, levels: Mapping[float, Gaps]) -> list[str]:
+    """Return a function of a pressure and a profile's value there, which fills a gap."""
+    middles = [float(above + below) / 2 for above, below in pairwise(levels)]
+    body = []
+    for i, gaps in enumerate(levels.values()):
+        tests = [f"hpa > {middle!r}" for middle in middles[:i][-1:]]
+        tests += [f"hpa <= {middle!r}" for middle in middles[i:][:1]]
+        body.append(f"if {' and '.join(tests)} and ({gap_test('x', gaps)}): x = {float(gaps.fill)!r}")
+    comment = "A profile's value, or in a gap the median of the nearest level of training."
+    return function_source(name, ["hpa", "x"], comment, [*body, "return x"])
+
+
+def integral_source(name: str, integral: VerticalIntegral, level_function: str) -> list[str]:
     """Return a function of the levels' pressures, the profile and, if masked, the surface pressure."""
     layers = list(enumerate(integral.layers, start=1))
     arguments = ["hpa: list[float]", "profile: list[float]"]
-    step = []
+    body, step = [], [f"x = {level_function}(hpa[k], profile[k])"]
     for i, (_, weight) in layers:
         formula = expression_source(weight, {PRESSURE.name: "hpa[k]"})
         step += [
             f"weight = max({formula}, {integral.least_weight!r}) * thickness",
             f"mass_{i} = mass_{i} + weight",
-            f"total_{i} = total_{i} + weight * profile[k]",
+            f"total_{i} = total_{i} + weight * x",
         ]
-    if integral.masked:
+    if gaps := integral.surface:
         arguments.append("surface_hpa")
+        body.append(f"if {gap_test('surface_hpa', gaps)}: surface_hpa = {float(gaps.fill)!r}")
         step = ["if hpa[k] <= max(surface_hpa, min(hpa[0], hpa[len(hpa) - 1])):", *_indent(step)]
     thickness = "thickness = abs(hpa[min(k + 1, len(hpa) - 1)] - hpa[max(k - 1, 0)]) / 2.0 + 1e-30"
-    body = [f"{variable}_{i} = 0.0" for i, _ in layers for variable in ("mass", "total")]
+    body += [f"{variable}_{i} = 0.0" for i, _ in layers for variable in ("mass", "total")]
     body += ["for k in range(len(hpa)):", *_indent([thickness, *step])]
     body += ["return " + " + ".join(f"{float(factor)!r} * total_{i} / mass_{i}" for i, (factor, _) in layers)]
     comment = f"This input, from '{comment_text(integral.profile)}' on levels whose pressures rise or fall."

@@ -1,21 +1,26 @@
 """Exported code, compiled and run, against the library's own evaluation and SciPy's quantiles."""
 
+import os
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import eqdisc
-from eqdisc.data import Column, Schema
+from eqdisc.data import Schema
+from eqdisc.data.profiles import with_vertical_inputs, without_levels
 from eqdisc.data.vertical import Layer, Profile, VerticalInput
 from eqdisc.discovery import Discovery
 from eqdisc.discovery.assembly.final_fit import FrontEntry
 from eqdisc.discovery.equation import Equation
 from eqdisc.formulas.constants import constants
-from eqdisc.formulas.expression import Constant, Level, Variable, call
+from eqdisc.formulas.evaluation import evaluate
+from eqdisc.formulas.expression import Constant, Level, Variable, call, variables
+from eqdisc.formulas.operators import FUNCTIONS
 from eqdisc.likelihoods import FAMILIES
 from eqdisc.symbolic.front import Front
 
@@ -94,7 +99,7 @@ def run(source, language, calls, numbers, folder):
     if not shutil.which(compiler):
         pytest.skip(f"needs {compiler}")
     if language == "c":
-        calls = [re.sub(r"\(x\[0:(\d+)\]", r"(\1, x[0:]", call) for call in calls]
+        calls = [re.sub(r"\(x\[(\d+):(\d+)\]", r"(\2 - \1, x[\1:]", call) for call in calls]
         calls = [re.sub(r"x\[(\d+):\d*\]", r"x + \1", call) for call in calls]
         main = C_MAIN.format(count=numbers.shape[1], call='); printf("%.17g\\n", '.join(calls))
     else:
@@ -124,7 +129,7 @@ def test_exported_code_gives_the_librarys_mean_and_quantiles_and_stays_finite(fa
     inputs = ", ".join(f"x[{i}]" for i in range(1, table.shape[1] + 1))
     calls = [f"int_2_mean({inputs})", f"int_2_sample(x[0], {inputs})"]
     means, draws = run(found.export(language), language, calls, np.c_[uniforms, arguments(table)], tmp_path)
-    np.testing.assert_allclose(means[:100], found.predict(table[:100]), rtol=1e-10)
+    np.testing.assert_allclose(means, found.predict(table), rtol=1e-10)
     expected = likelihood.quantile(
         uniforms[:100], {name: column.to_numpy() for name, column in found.parameters(table[:100]).items()}
     )
@@ -150,21 +155,105 @@ def test_latex_keeps_names_as_text_and_its_braces_balance():
         assert line.count(r"\left") == line.count(r"\right")
 
 
-@pytest.mark.parametrize("language", LANGUAGES)
-@pytest.mark.parametrize("order", [1, -1])
-def test_an_exported_vertical_input_matches_on_levels_in_either_order(language, order, tmp_path):
-    pressures = (100.0, 300.0, 500.0, 700.0, 850.0, 925.0, 1000.0)
-    profile = Profile("rh", tuple(f"rh_{p:.0f}" for p in pressures), pressures, "ps", 100.0)
+PRESSURES = (100.0, 300.0, 500.0, 700.0, 850.0, 1000.0)
+LEVELS = tuple(f"rh_{p:.0f}" for p in PRESSURES)
+GAP_VALUES = {"b": (-99.0, 9999.0), "rh_700": (-99.0,), "ps": (9999.0,)}
+
+
+def soundings(count, rng):
+    table = pd.DataFrame(rng.uniform(0.5, 2, (count, 9)), columns=["a", "b", "c", *LEVELS])
+    return table.assign(
+        b=table.b.mask(rng.random(count) < 0.1),
+        c=table.c - 1,
+        site=rng.choice(["north", "south", None], count),
+        soil=rng.choice(["clay", "sand"], count),
+        ps=rng.choice([5e3, 6e4, 8.5e4, 9e4, 1.02e5], count),
+    )
+
+
+def sounding_schema(table):
+    """With gaps, numbers that stand for gaps, categories, and an input that is derived from a profile."""
+    schema, profile = Schema.learn(table), Profile("rh", LEVELS, PRESSURES, "ps", 100.0)
+    columns = (replace(column, gap_values=GAP_VALUES.get(column.source, ())) for column in schema.columns)
     layers = (Layer("gaussian", 900.0, 60.0), Layer("slab", 450.0, 120.0, -0.7))
-    derived, rng = VerticalInput(profile, "difference", layers), np.random.default_rng(0)
-    schema = Schema((Column("wet", "wet", vertical=derived),), (), profile.sources)
-    equation = Equation(FAMILIES["poisson"], (Constant(0.1) * Variable("wet"),), {"wet": (0, 1, 2)})
-    found = Discovery("int", 10, schema, Front((FrontEntry(equation, (0.1,), None, 1.0),)))
-    values, surface = rng.uniform(0, 100, (50, 7)), np.r_[50, 850, rng.uniform(400, 1050, 48)]
-    numbers = np.c_[np.tile(pressures[::order], (50, 1)), values[:, ::order], surface]
-    (given,) = run(found.export(language), language, ["int_2_wet(x[0:7], x[7:14], x[14])"], numbers, tmp_path)
-    np.testing.assert_allclose(given, derived.evaluate(np.c_[values, 100 * surface]), rtol=1e-10)
-    assert "w_{2}(p) &= " in found.export("latex")
+    schema = without_levels(replace(schema, columns=tuple(columns)), [profile])
+    return with_vertical_inputs(schema, [VerticalInput(profile, "difference", layers)], table)
+
+
+def random_formula(leaves, rng, depth=3):
+    if not depth:
+        return Constant(rng.normal()) * leaves[rng.integers(len(leaves))]
+    left, right = (random_formula(leaves, rng, depth - 1) for _ in range(2))
+    function, power = rng.choice(list(FUNCTIONS)), rng.choice([-2, -1, -0.5, 0.5, 1.5, 2, 3, 5])
+    # The sine of a huge number depends on its last bit, on which two maths libraries need not agree.
+    inner = random_formula(leaves, rng, 0) if function in ("sin", "cos") else left
+    forms = [left + right, left - right, left * right, left / right, left ** float(power), left**right]
+    return [*forms, *[call(function, inner)] * 3][rng.integers(9)]
+
+
+def random_result(rng):
+    table = soundings(100, rng)
+    schema = sounding_schema(table)
+    columns = dict(zip(schema.names, schema.encode(table).T, strict=True))
+    leaves = [*map(Variable, ["a", "b", "c", "b_missing", schema.names[-1]])]
+    leaves += [Level("site", 0, "(missing)"), Level("site", 2, "south"), Level("soil", 0, "clay")]
+    likelihood, trees = FAMILIES[rng.choice(list(FAMILIES))], []
+    while len(trees) < len(likelihood.parameters):
+        tree = random_formula(leaves, rng) + random_formula(leaves, rng, 1)
+        if np.isfinite(evaluate(tree, columns)).all():
+            trees.append(tree)
+    trees[likelihood.centre] += sum(Constant(rng.normal()) * leaf for leaf in leaves)
+    ranges = {name: tuple(np.quantile(columns[name], [0, 0.5, 1])) for name in variables(*trees)}
+    equation = Equation(likelihood, tuple(trees)).trained_on(columns, ranges)
+    entry = FrontEntry(equation, (0.1,) * len(constants(*trees)), None, 1.0)
+    return Discovery("int", 100, schema, Front((entry,)))
+
+
+def hostile_soundings(count, rng):
+    table = soundings(count, rng)
+    strange = [np.nan, np.inf, -np.inf, -99, 9999, 0, -0.0, -1, -3.7, 0.01, 40, -1e4, 1e-300, 1e24, -1e150]
+    for name in table.select_dtypes(float):
+        table[name] = table[name].mask(rng.random(count) < 0.25, rng.choice(strange, count))
+    for name in ("site", "soil"):
+        table[name] = table[name].mask(rng.random(count) < 0.3, rng.choice(["unseen", None], count))
+    return table
+
+
+@pytest.mark.parametrize("language", LANGUAGES)
+@pytest.mark.parametrize("seed", range(int(os.environ.get("EXPORT_CASES", 6))))
+def test_exports_of_random_equations_equal_predict_on_hostile_rows(seed, language, tmp_path):
+    rng = np.random.default_rng(seed)
+    found, table, order = random_result(rng), hostile_soundings(400, rng), (-1) ** seed
+    codes = {"unseen": -1, "north": 1, "south": 2, "clay": 0, "sand": 1}
+    numbers = np.c_[
+        table[["a", "b", "c"]],
+        table.site.map(codes),
+        table.soil.map(codes),
+        np.tile(PRESSURES[::order], (len(table), 1)),
+        table[list(LEVELS[::order])],
+        table.ps / 100,
+    ]
+    derived = f"int_2_{found.schema.names[-1]}(x[5:11], x[11:17], x[17])"
+    mean = f"int_2_mean(x[0], x[1], x[2], x[3], x[4], {derived})"
+    (given,) = run(found.export(language), language, [mean], numbers, tmp_path)
+    assert np.isfinite(given).all()
+    np.testing.assert_allclose(given, found.predict(table), rtol=1e-9)
+
+
+@pytest.mark.parametrize("language", LANGUAGES)
+def test_a_new_gap_takes_the_median_and_so_does_a_number_that_stands_for_one(language, tmp_path):
+    x = np.linspace(1, 3, 21)
+    found = eqdisc.fit_formula("a*x^2", {"x": x, "int": 3 * x**2 + np.sin(99 * x) / 1e6}, "int")
+    schema = replace(found.schema, columns=(replace(found.schema["x"], gap_values=(-99.0,)),))
+    found = replace(found, schema=schema)
+    for new in np.array([[np.nan], [np.inf], [-np.inf]]), np.array([[-99.0]]):
+        (exported,) = run(found.export(language), language, ["int_2_mean(x[0])"], new, tmp_path)
+        for predicted in found.predict(pd.DataFrame(new, columns=["x"])), exported:
+            np.testing.assert_allclose(predicted, 12, rtol=1e-5)
+
+
+def test_latex_gives_the_weights_of_a_vertical_input():
+    assert "w_{2}(p) &= " in random_result(np.random.default_rng(0)).export("latex")
 
 
 @pytest.mark.parametrize("language", LANGUAGES)
