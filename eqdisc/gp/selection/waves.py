@@ -4,6 +4,7 @@ A wave's power is half the sum of the z² of its cosine and its sine, and bounds
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from scipy import fft
@@ -38,12 +39,14 @@ def screen_waves(problem: LatentIRLS, max_order: int) -> list[Term]:
     for axis in rows.axes:
         if not axis.categorical and len(axis.nodes) > _CURVE_FEATURES:
             penalty = prior.penalty((axis.column,), present) + prior.frequency_penalty
-            waves += _new_wave(problem, rows, axis, penalty)
+            waves += _new_wave(problem, rows, axis, prior, penalty)
     products = _products(problem, rows, prior, present) if max_order > 1 else ()
     return [term for term in (*waves, *products) if problem.latent.admits(term.inputs)]
 
 
-def _new_wave(problem: LatentIRLS, rows: GridRows, axis: Axis, penalty: float) -> list[Term]:
+def _new_wave(
+    problem: LatentIRLS, rows: GridRows, axis: Axis, prior: InclusionPrior, penalty: float
+) -> list[Term]:
     """Return the input's strongest wave, unless a quick look at a histogram shows that none could pay."""
     positions, expansion = rows.positions[axis.column], problem.expansion
     bins = np.rint(positions).astype(np.intp)
@@ -60,7 +63,32 @@ def _new_wave(problem: LatentIRLS, rows: GridRows, axis: Axis, penalty: float) -
     x, residuals = axis.values(positions), expansion.gradient / (expansion.information + 1e-300) - curve[bins]
     peaks = peak_frequencies(x, residuals, _PEAKS, expansion.information)
     fast = peaks[peaks * np.ptp(x) > 2 * np.pi * _MIN_PERIODS]
-    return [Term.leading([WaveBasis.of(axis, SMOOTH, float(peak))], size=_SIZE) for peak in fast[:1]]
+    return [
+        Term.leading([WaveBasis.of(axis, SMOOTH, float(peak))], size=_SIZE)
+        for peak in fast[:1]
+        if _holds_across_values(x, residuals, expansion.information, peak, prior)
+    ]
+
+
+def _holds_across_values(
+    x: Array, residuals: Array, weights: Array, frequency: float, prior: InclusionPrior
+) -> bool:
+    """Tell whether a wave pays for its frequency when the rows that share a value of x count as one.
+
+    Replicates often share an error too, and some fast wave passes through any few such errors.
+    """
+    values, groups = np.unique(x, return_inverse=True)
+    if len(values) == len(x):
+        return True
+    totals = np.bincount(groups, weights) + 1e-300
+    root = np.sqrt(totals / np.bincount(groups))
+    means = root * np.bincount(groups, weights * residuals) / totals
+    design = (root * [np.ones(len(values)), np.cos(frequency * values), np.sin(frequency * values)]).T
+    before, after = (
+        np.sum((means - part @ np.linalg.lstsq(part, means, rcond=None)[0]) ** 2)
+        for part in (design[:, :1], design)
+    )
+    return bool(before > after * np.exp(2 * replace(prior, rows=len(values)).frequency_penalty / len(values)))
 
 
 def _products(
