@@ -140,6 +140,22 @@ class Outcome:
     weight: float
     seconds: float
 
+    @property
+    @np.errstate(all="ignore")
+    def fits_as_well(self) -> bool:
+        """Whether it is as close to the rows as the law is, in whichever of the two errors suits the law."""
+        if self.formula is None:
+            return False
+        y, truth = self.case.table.y.to_numpy(), self.case.truth
+        relative = np.exp(np.mean(np.log(np.abs(truth)))) / np.abs(truth)
+        weights = min(
+            relative, np.ones(len(y)), key=lambda w: np.nan_to_num(np.std(w * (y - truth)), nan=np.inf)
+        )
+        own, law = (
+            np.sum((weights * (y - f)) ** 2) for f in (evaluate(self.formula, self.case.columns), truth)
+        )
+        return bool(own <= law)
+
 
 def centre(found: "eqdisc.Discovery") -> Expression:
     """Return the formula to judge. The mean will not do: a lognormal's holds a factor for its spread."""
@@ -188,6 +204,7 @@ def summarise(title: str, outcomes: Sequence[Outcome]) -> None:
     seconds = [one.seconds for one in outcomes]
     print(f"{title}: {rate([one.recovered for one in outcomes])} recovered")
     print(f"  By the clock: median {np.median(seconds):.1f} s, worst {max(seconds):.1f} s")
+    print(f"  Of the misses, {rate([one.fits_as_well for one in outcomes if not one.recovered])} fit as well")
     print(f"  Called a law: {rate([one.recovered for one in outcomes if one.status == 'law'])} are true")
     for low, high in pairwise(_WEIGHT_BINS):
         if group := [one for one in outcomes if low <= one.weight < high]:

@@ -32,6 +32,8 @@ _NEARLY_WHOLE = 0.1
 _RATIO_MONOMIALS, _RATIO_TERMS = 36, 8
 # Relative to a unit diagonal. It settles which of several exact relations a ratio starts from.
 _RIDGE = 1e-11
+# Rates of each sign, from which a fit reaches any other.
+_RATES = 16
 
 
 def power_laws(problem: SearchProblem) -> list[Code]:
@@ -109,6 +111,30 @@ def _sparse_sums(
         yield [
             program + scale(coefficient) for program, coefficient in zip(programs, coefficients, strict=True)
         ]
+
+
+def exponential_sums(problem: SearchProblem, data: LeastSquaresData) -> Iterator[Code]:
+    """Yield x^p·(a·exp(b·x) + c·exp(d·x)) for one input, with the best rates on a grid.
+
+    Two such terms may all but cancel, and then neither is any good alone.
+    """
+    if len(problem.target.inputs) > 1:
+        return
+    x, weights = problem.columns[0], _row_weights(problem, data)
+    rates = np.outer([-1, 1], np.geomspace(0.1, 30, _RATES)).ravel() / np.ptp(x)
+    for power in (0, 1, -1) if x.all() else (0, 1):
+        atoms = weights * x**power * np.exp(np.outer(rates, x))
+        sizes, response = np.linalg.norm(atoms, axis=1), weights * problem.values
+        atoms /= sizes[:, None]
+        overlap, fit = atoms @ atoms.T, atoms @ response
+        coefficients = (fit[:, None] - overlap * fit) / (1 + _RIDGE - overlap**2)
+        explained = np.triu(coefficients * fit[:, None] + coefficients.T * fit, 1)
+        i, j = np.unravel_index(np.nan_to_num(explained, posinf=0).argmax(), explained.shape)
+        first, second = (load(0) + scale(rates[k]) + CALLS["exp"] for k in (i, j))
+        a, c = coefficients[i, j] / sizes[i], coefficients[j, i] / sizes[j]
+        factor = load(0) + raise_to(power) + MULTIPLY if power else b""
+        yield _sum([first + scale(a), second + scale(c)]) + factor
+        yield first + load(0) + scale(rates[j] - rates[i]) + CALLS["expm1"] + MULTIPLY + scale(c) + factor
 
 
 def ratios(problem: SearchProblem, data: LeastSquaresData) -> Iterator[Code]:
