@@ -112,7 +112,7 @@ class Evolution:
             self._advance()
 
     def add_seeds(self) -> None:
-        """Propose outer functions of sparse sums, ratios and sums of exponentials, under each model of the noise."""
+        """Propose the costlier seeds, under each model of the noise."""
         problem, library = self.problem, self._proposer.monomials
         for batch, data in zip(self._waiting, problem.noise_models, strict=True):
             programs = [*seeds.outer_functions(problem, data, library), *seeds.ratios(problem, data)]
