@@ -29,14 +29,13 @@ TARGETS = {
     "tobin": "durable",
     "trees": "Volume",
 }
-# A count has no units, and these numbers are only labels.
-COUNT_TARGETS, LABELS = ["Claims", "Menarche"], ["District", "Run", "Subject"]
+# Counts and labels have no units.
+UNITLESS = ["Claims", "Menarche", "District", "Run", "Subject"]
 FACTORS = (0.44704, 7.31e5)
 
 
 def read(data: Path, name: str) -> pd.DataFrame:
-    table = pd.read_csv(Path(data, "laws", "small", f"{name}.csv"))
-    return table.astype({label: "category" for label in LABELS if label in table})
+    return pd.read_csv(Path(data, "laws", "small", f"{name}.csv"))
 
 
 def form(formula: Expression) -> str:
@@ -60,7 +59,7 @@ def keeps_its_form(data: Path, name: str, factors: Iterable[float] = FACTORS, **
     table, target, same = read(data, name), TARGETS[name], []
     first = _chosen(table, target, **options)
     print(f"  {name}: {first}", flush=True)
-    for column, factor in product(table.select_dtypes("number").columns.difference(COUNT_TARGETS), factors):
+    for column, factor in product(table.select_dtypes("number").columns.difference(UNITLESS), factors):
         other = _chosen(table.assign(**{column: factor * table[column]}), target, **options)
         same.append(form(other) == form(first))
         if not same[-1]:

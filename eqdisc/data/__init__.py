@@ -4,9 +4,14 @@ io            files and objects in memory, as a DataFrame or its parts
 sizes         when a table is large, and how large its sample and its parts are
 numerals      the spellings of a number
 cells         whether a column holds numbers, dates or labels, and when and where each row is
-fills         which numbers stand for a gap
 target        which columns are the target, the inputs and the weights
 sampling      all the rows in parts, and a sample of them in memory
+tails         whether a sample's greatest values stand apart
+association   a quick regression on ranks
+fills         which numbers stand for a gap
+labels        which whole numbers label groups or count rows
+screening     both of those, for a whole table
+omissions     the rows that a fit leaves out
 columns       which inputs are usable, and how each becomes numbers
 schema        the inputs as a matrix of finite numbers
 leaks         which inputs give the target away

@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,6 @@ import pandas as pd
 
 from eqdisc.arrays import Array
 from eqdisc.data.cells import as_labels, as_numbers, holds_dates, holds_numbers
-from eqdisc.data.fills import suspected_fills
 from eqdisc.data.vertical import VerticalInput
 from eqdisc.errors import InputError
 from eqdisc.names import listed, unique_name
@@ -29,6 +28,26 @@ WarningCounts = Counter[tuple[str, str]]
 
 
 @dataclass(frozen=True)
+class Roles:
+    """What the columns are beyond what their own cells show. By default, nothing more.
+
+    Attributes:
+        gap_values: The numbers that stand for a gap in each input that has any.
+        labels: The inputs whose numbers label groups.
+        set_aside: The columns that are no inputs, each with the reason.
+        target_gap_values: The numbers that stand for a gap in the target.
+    """
+
+    gap_values: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
+    labels: tuple[str, ...] = ()
+    set_aside: Mapping[str, str] = field(default_factory=dict)
+    target_gap_values: tuple[float, ...] = ()
+
+
+NO_ROLES = Roles()
+
+
+@dataclass(frozen=True)
 class Column:
     """One column of the encoded matrix.
 
@@ -37,12 +56,13 @@ class Column:
         source: The table's column that it comes from. It differs from `name` only for the 0/1 input
             that marks gaps.
         categories: The labels of the codes 0, 1, …, or None for numbers.
-        fill: The number that stands in for a gap: the median in training.
+        fill: The number that stands in for a gap: the median in training, unless the gaps told otherwise.
         had_gaps: Whether training saw gaps here.
         lower, upper: The range of its values in training.
         units: Its units, where the table gave them.
         vertical: For an input that is derived from a profile, how.
         gap_values: Numbers that stand for a gap in `source`, such as −999. They count as NaN does.
+        imputations: Equally likely values behind a gap, if rows with gaps were left out of the fit.
     """
 
     name: str
@@ -55,6 +75,7 @@ class Column:
     units: str = ""
     vertical: VerticalInput | None = None
     gap_values: tuple[float, ...] = ()
+    imputations: tuple[float, ...] = ()
 
     @property
     def marks_gaps(self) -> bool:
@@ -69,14 +90,14 @@ class Column:
                 warnings["", f" rows have a category of {self.name!r} that training did not see."] = unseen
             return codes
         values = as_numbers(cells)
-        known = np.isfinite(values) & ~np.isin(values, self.gap_values)
+        known = is_known(values, self.gap_values)
         if self.marks_gaps:
             return ~known
         if known.all():
             return values
         if not self.had_gaps:
             before = f"{self.name!r} is missing or infinite in "
-            after = f" rows, but never was in training. They take its median, {self.fill:.6g}."
+            after = f" rows, unlike those that were fitted. They take the value {self.fill:.6g}."
             warnings[before, after] = np.count_nonzero(~known)
         return np.where(known, values, self.fill)
 
@@ -94,7 +115,13 @@ class Column:
             str(state["units"]),
             state["vertical"] and VerticalInput.from_json(state["vertical"]),
             tuple(map(float, state.get("gap_values", ()))),
+            tuple(map(float, state.get("imputations", ()))),
         )
+
+
+def is_known(values: Array, gap_values: tuple[float, ...]) -> Array:
+    """Mark the numbers that are no gap."""
+    return np.isfinite(values) & ~np.isin(values, gap_values) if gap_values else np.isfinite(values)
 
 
 def check_width(inputs: pd.DataFrame) -> None:
@@ -103,7 +130,9 @@ def check_width(inputs: pd.DataFrame) -> None:
         raise InputError(f"The table has {count:,} columns; the limit is {MAX_COLUMNS:,}. Name the inputs.")
 
 
-def infer_columns(frame: pd.DataFrame, units: Mapping[str, str]) -> tuple[list[Column], list[str]]:
+def infer_columns(
+    frame: pd.DataFrame, units: Mapping[str, str], roles: Roles = NO_ROLES
+) -> tuple[list[Column], list[str]]:
     """Return the encoded columns, and notes. Dates, identifiers, constants and copies are set aside."""
 
     def encode(column: Column) -> Array:
@@ -114,10 +143,10 @@ def infer_columns(frame: pd.DataFrame, units: Mapping[str, str]) -> tuple[list[C
     by_hash: dict[int, list[Column]] = defaultdict(list)
     # By name, so that the order of the columns does not decide which of two copies stays.
     for name in sorted(frame.columns, key=lambda name: (len(name), name)):
-        if reason := _reason_to_set_aside(frame[name]):
+        if reason := roles.set_aside.get(name) or _reason_to_set_aside(frame[name]):
             set_aside[reason].append(name)
             continue
-        for column in _encodings(frame[name], frame.columns):
+        for column in _encodings(frame[name], frame.columns, roles):
             values = encode(column)
             bucket = by_hash[hash(_subsample(values).tobytes())]
             is_copy = any(np.array_equal(encode(other), values) for other in bucket)
@@ -144,19 +173,18 @@ def _reason_to_set_aside(cells: pd.Series) -> str | None:
     return f"text with over {MAX_CATEGORIES} different values" if labels > MAX_CATEGORIES else None
 
 
-def _encodings(cells: pd.Series, taken: pd.Index) -> Iterator[Column]:
+def _encodings(cells: pd.Series, taken: pd.Index, roles: Roles) -> Iterator[Column]:
     """Yield a column as categories or as numbers, and then the marker of its gaps if numbers have any."""
     name = str(cells.name)
-    if not holds_numbers(cells):
+    if name in roles.labels or not holds_numbers(cells):
         yield Column(name, name, tuple(as_labels(cells).categories))
         return
-    values = as_numbers(cells)
-    finite = np.isfinite(values)
-    if finite.all():
-        yield Column(name, name, fill=float(np.median(_subsample(values))))
+    column, values = Column(name, name, gap_values=roles.gap_values.get(name, ())), as_numbers(cells)
+    if (known := is_known(values, column.gap_values)).all():
+        yield replace(column, fill=float(np.median(_subsample(values))))
         return
-    yield Column(name, name, fill=float(np.median(values[finite])) if finite.any() else 0.0, had_gaps=True)
-    yield Column(unique_name(f"{name}_missing", taken), name)
+    yield replace(column, fill=float(np.median(values[known])) if known.any() else 0.0, had_gaps=True)
+    yield replace(column, name=unique_name(f"{name}_missing", taken))
 
 
 def _subsample(values: Array) -> Array:
@@ -165,7 +193,11 @@ def _subsample(values: Array) -> Array:
 
 def _notes(columns: list[Column], set_aside: Mapping[str, list[str]]) -> list[str]:
     notes = [f"Set aside {listed(names, MAX_COLUMNS)}: {reason}." for reason, names in set_aside.items()]
-    notes += suspected_fills({column.name: (column.lower, column.upper) for column in columns})
+    notes += [
+        f"In {column.name!r}, {' or '.join(f'{value:g}' for value in column.gap_values)} stands for a gap."
+        for column in columns
+        if column.gap_values and not column.marks_gaps
+    ]
     if categorical := [column.name for column in columns if column.categories]:
         notes.append(f"Read as categories: {listed(categorical, MAX_COLUMNS)}.")
     if filled := [column.name for column in columns if column.had_gaps]:

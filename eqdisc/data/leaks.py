@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from eqdisc.arrays import Array
+from eqdisc.data.association import RankRegression, explained
 from eqdisc.data.target import RegressionData
 
 # An input is suspect when it alone explains this share of the variance of the target's ranks.
@@ -15,15 +16,22 @@ def leaks(data: RegressionData) -> list[str]:
     """Return a sentence on each input that all but determines the target."""
     rows = slice(None, None, 1 + len(data.y) // _LEAK_ROWS)
     ranks, inputs = pd.Series(data.y[rows]).rank().to_numpy(), pd.DataFrame(data.inputs.iloc[rows])
+    inputs = inputs.drop(columns=list(data.roles.set_aside))
     ranks = ranks - ranks.mean()
     # A lone input is meant to determine the target, and in a few rows any input may seem to.
     if inputs.shape[1] < 2 or len(ranks) < 2 * _LEAK_BINS or not ranks.any():
         return []
+    if not (suspects := [name for name, column in inputs.items() if _determines(column, ranks)]):
+        return []
+    regression = RankRegression(inputs.drop(columns=suspects), ranks)
+    others = explained(regression.response, regression.without(), [])
+    # A law of one input leaves the others nothing to explain. A copy of the target leaves its causes intact.
+    if not (others.is_significant and others.share > 2 * (1 - _LEAK_SHARE)):
+        return []
     return [
-        f"{name!r} all but determines {data.target!r}. If it is derived from it, or would not be known in "
-        "time, exclude it."
-        for name, column in inputs.items()
-        if _determines(column, ranks)
+        f"{name!r} all but determines {data.target!r}, which other inputs explain too. If it is derived from "
+        "it, or would not be known in time, exclude it."
+        for name in suspects
     ]
 
 

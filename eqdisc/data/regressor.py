@@ -13,7 +13,7 @@ from eqdisc.arrays import Array
 from eqdisc.data.cells import as_numbers
 from eqdisc.data.io.tables import read_table, unmask
 from eqdisc.data.sampling import SampledTable, sample_table
-from eqdisc.data.sizes import is_large
+from eqdisc.data.sizes import MIN_ROWS, is_large
 from eqdisc.data.target import RegressionData
 from eqdisc.errors import InputError
 from eqdisc.names import unique_name
@@ -21,8 +21,6 @@ from eqdisc.parallel import cluster
 
 log = logging.getLogger(__name__)
 
-# A curve and its noise take three numbers, and fewer rows than twice that cannot test them.
-MIN_ROWS = 6
 # Whole-number weights of a larger mean are sizes, such as areas, and not counts of rows.
 _MAX_REPEATS = 10
 

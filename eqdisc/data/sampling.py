@@ -75,7 +75,20 @@ class SampledTable:
         Given what `share` of the rows they are, their sample is as large as this one.
         """
         assert self.large
-        return _draw_sample(self.parts.map(partial(_filter, predicate)), self.rate / share, self.sample.notes)
+        return self._redrawn(self.parts.map(partial(_filter, predicate)), self.rate / share)
+
+    def _redrawn(self, parts: Parts[RegressionData], rate: float) -> "SampledTable":
+        table = _draw_sample(parts, rate)
+        return replace(table, sample=replace(table.sample, notes=self.sample.notes, roles=self.sample.roles))
+
+    def keeping(self, predicate: Callable[[RegressionData], Array]) -> "SampledTable":
+        """Return the rows of a table of any size for which a predicate is true."""
+        if self.large:
+            return self.where(predicate)
+        return SampledTable.from_data(self.sample.take(predicate(self.sample)))
+
+    def noting(self, *notes: str) -> "SampledTable":
+        return replace(self, sample=replace(self.sample, notes=(*self.sample.notes, *notes)))
 
     def check(self, check: Callable[[Array], T]) -> T:
         """Apply a check of the target that its extreme rows are enough for."""
@@ -109,7 +122,7 @@ def sample_table(
     parts = splits.map(_in_whole_table, splits.align(np.cumsum([0, *census.part_lengths[:-1]])))
     if census.has_many_copies:
         parts = parts.map(partial(_hash_positions, seed))
-    result = _draw_sample(parts, census.sampling_rate, census.notes)
+    result = _draw_sample(parts, census.sampling_rate).noting(*census.notes)
     return replace(result, sample=census.counts.annotate(result.sample))
 
 
@@ -120,7 +133,7 @@ def scoring_rows(table: Any, target: str, weights: str | None) -> tuple[Regressi
         return data, len(data.y)
     rows = sample_table(table, target, weights=weights)
     if rows.large:
-        rows = _draw_sample(rows.parts, rows.rate * _SCORING_FACTOR, rows.sample.notes)
+        rows = _draw_sample(rows.parts, rows.rate * _SCORING_FACTOR)
     return rows.random_sample, rows.count
 
 
@@ -248,10 +261,10 @@ class _PartialSample:
         )
 
 
-def _draw_sample(parts: Parts[RegressionData], rate: float, notes: tuple[str, ...]) -> SampledTable:
+def _draw_sample(parts: Parts[RegressionData], rate: float) -> SampledTable:
     total = parts.sum(partial(_PartialSample.of, rate))
     sample = RegressionData.concat([*total.random, total.extremes.subset(total.extremes.keys >= rate)])
-    sample = replace(sample.take(np.argsort(sample.keys, kind="stable")), notes=notes)
+    sample = replace(sample.take(np.argsort(sample.keys, kind="stable")), notes=())
     parts = parts.map(partial(RegressionData.scale_weights, factor=total.count / total.weight))
     return SampledTable(sample, parts, total.count, large=True, rate=rate)
 

@@ -11,7 +11,7 @@ import pandas as pd
 
 from eqdisc.arrays import Array
 from eqdisc.data.cells import as_numbers
-from eqdisc.data.columns import Column, WarningCounts, check_width, infer_columns
+from eqdisc.data.columns import NO_ROLES, Column, Roles, WarningCounts, check_width, infer_columns
 from eqdisc.data.io.partitions import concat_in_order, open_unless_in_memory
 from eqdisc.data.io.tables import read_table
 from eqdisc.errors import InputError
@@ -35,6 +35,7 @@ class Schema:
         levels: The columns of profiles, which enter only through derived inputs.
         transform: What the units make of the inputs. Its groups are the last of the columns.
         units: Those into which a later table is converted.
+        target_gap_values: Numbers that stand for a gap in the target.
     """
 
     columns: tuple[Column, ...]
@@ -43,6 +44,7 @@ class Schema:
     levels: tuple[Column, ...] = ()
     transform: Transform = NO_UNITS
     units: TrainingUnits = field(default_factory=TrainingUnits)
+    target_gap_values: tuple[float, ...] = ()
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -59,16 +61,22 @@ class Schema:
         return {name: (column.lower, column.upper) for name, column in self._by_name.items()}
 
     @classmethod
-    def learn(cls, table: Any) -> "Schema":
+    def learn(cls, table: Any, roles: Roles = NO_ROLES) -> "Schema":
         """Decide how each column is encoded, and set aside those that cannot help."""
         frame = read_table(table)
         check_width(frame)
         if not len(frame):
             raise InputError("The table has no rows. Check the filter or the file that it came from.")
         frame, units = _without_attrs(frame)
-        columns, notes = infer_columns(frame, units)
+        columns, notes = infer_columns(frame, units, roles)
         stated = {str(name): str(unit) for name, unit in units.items() if unit}
-        return cls(tuple(columns), tuple(notes), tuple(frame.columns), units=TrainingUnits(stated))
+        return cls(
+            tuple(columns),
+            tuple(notes),
+            tuple(frame.columns),
+            units=TrainingUnits(stated),
+            target_gap_values=roles.target_gap_values,
+        )
 
     def encode(self, table: Any, names: Sequence[str] | None = None, warn: bool = True) -> Array:
         """Return the float64 matrix (rows, inputs), stored column by column, in the units of training.
@@ -91,6 +99,11 @@ class Schema:
             for (before, after), count in warnings.items():
                 log.warning(f"{before}{count:,}{after}" if after else before)
         return matrix
+
+    def gaps(self, table: Any, name: str) -> Array:
+        """Mark the rows of a table in which a numeric column has a gap."""
+        marker = replace(self[name], name=f"{name}_missing")
+        return replace(self, columns=(marker,), levels=()).encode(table)[:, 0] > 0
 
     def _name_array_columns(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Give the columns x0, x1, … of a bare array the names that they had in training."""
@@ -126,6 +139,7 @@ class Schema:
             "levels": tuple(map(asdict, self.levels)),
             "recasting": self.transform.to_json(),
             "units": asdict(self.units),
+            "target_gap_values": self.target_gap_values,
         }
 
     @classmethod
@@ -137,7 +151,8 @@ class Schema:
         notes, sources = (tuple(map(str, state[key])) for key in ("notes", "sources"))
         stated = {column.name: column.units for column in columns + levels if column.units}
         units = TrainingUnits.from_json(state["units"]) if "units" in state else TrainingUnits(stated)
-        schema = cls(columns, notes, sources, levels, units=units)
+        fills = tuple(map(float, state.get("target_gap_values", ())))
+        schema = cls(columns, notes, sources, levels, units=units, target_gap_values=fills)
         return replace(schema, transform=Transform.from_json(state.get("recasting"), schema.ranges))
 
 

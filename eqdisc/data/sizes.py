@@ -1,5 +1,7 @@
-"""When a table counts as large, and how large its sample and its parts are."""
+"""When a table is too small, when it counts as large, and how large its sample and its parts are."""
 
+# A curve and its noise take three numbers, and fewer rows than twice that cannot test them.
+MIN_ROWS = 6
 # A term that these rows cannot show gains under about 0.0002 nats a row, which no score would.
 SAMPLE_ROWS = 100_000
 # A wide table's sample has fewer rows, to stay within this many cells (128 MB), but no fewer than the Sobol

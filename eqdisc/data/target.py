@@ -11,11 +11,14 @@ import pandas as pd
 
 from eqdisc.arrays import Array
 from eqdisc.data.cells import as_labels, as_numbers, holds_numbers
-from eqdisc.data.fills import suspected_fills
+from eqdisc.data.columns import NO_ROLES, Roles
 from eqdisc.data.io.flattening import AREA
 from eqdisc.data.io.tables import concat_frames, read_table
 from eqdisc.errors import InputError
 from eqdisc.names import find_column, listed, match_column
+
+# More rows than this are better found by the value or the gap that a note names.
+_LISTED_ROWS = 20
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class RegressionData:
         weights: How much each row counts, with mean 1, or None if all count alike.
         keys: A random number for each row of a large table, which decides the samples that it is in.
             A small table has none.
+        roles: What screening made of the columns.
     """
 
     inputs: pd.DataFrame
@@ -42,6 +46,7 @@ class RegressionData:
     others: pd.DataFrame
     weights: Array | None
     keys: Array = field(default_factory=lambda: np.zeros(0))
+    roles: Roles = NO_ROLES
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -122,7 +127,6 @@ class RowCounts:
         if self.weight_column is not None:
             ending = f"; set aside {self.weightless:,} where it is 0." if self.weightless else "."
             notes.append(f"Rows count by {self.weight_column!r}{ending}")
-        notes += suspected_fills({self.target: (data.y.min(), data.y.max())})
         return replace(data, notes=tuple(notes))
 
 
@@ -206,6 +210,11 @@ def target_values(column: pd.Series) -> Array:
         if (answers.isin(["yes", "no"]) | column.isna().to_numpy()).all():
             return answers.map({"yes": 1.0, "no": 0.0}).to_numpy(np.float64)
     return as_numbers(column)
+
+
+def listed_rows(rows: Array) -> str:
+    """Name rows by their positions, counting from 1 as errors do."""
+    return f"row{'s' * (len(rows) > 1)} {listed((np.sort(rows) + 1).tolist(), _LISTED_ROWS)}"
 
 
 def _as_names(names: Iterable[str]) -> tuple[str, ...]:

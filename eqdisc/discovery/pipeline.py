@@ -13,27 +13,31 @@ import pandas as pd
 from eqdisc import progress
 from eqdisc.data import RegressionData, SampledTable, sample_table
 from eqdisc.data.leaks import leaks
+from eqdisc.data.omissions import isolated_rows
 from eqdisc.data.profiles import ProfileRequest
+from eqdisc.data.screening import screen
 from eqdisc.discovery.assembly.distillation import Distillation
 from eqdisc.discovery.assembly.equivalence import is_special_case
 from eqdisc.discovery.assembly.final_fit import FrontEntry, final_front
 from eqdisc.discovery.constrained.distillation import distil
 from eqdisc.discovery.constrained.problem import constrain
-from eqdisc.discovery.equation import Settings
+from eqdisc.discovery.equation import Equation, Settings
 from eqdisc.discovery.fitting.problem import FitProblem, fitting_numerics
 from eqdisc.discovery.fitting.rows import encode, full_data
 from eqdisc.discovery.result.discovery import Discovery
 from eqdisc.discovery.result.training import Training, fingerprint, full_rows_of, rows_at_hand
 from eqdisc.discovery.search.components import searcher
 from eqdisc.discovery.validation.baseline import Baseline
+from eqdisc.discovery.validation.gaps import harmful_gaps
 from eqdisc.discovery.validation.scores import HeldOut, Scores, score_equation
-from eqdisc.discovery.validation.splits import Split, choose_split
 from eqdisc.discovery.validation.status import Diagnostics
+from eqdisc.discovery.validation.suspects import MAX_ROUNDS, UsedRows
 from eqdisc.gp import AdditiveGP
 from eqdisc.likelihoods import family_for_target
+from eqdisc.names import match_column
 from eqdisc.parallel import cluster
 from eqdisc.priors import Prior
-from eqdisc.priors.text import as_priors
+from eqdisc.priors.text import as_priors, mentioned
 from eqdisc.storage.archive import Checkpoint
 from eqdisc.symbolic.catalogue import CatalogueOption
 from eqdisc.symbolic.engine import Engine
@@ -44,6 +48,8 @@ log = logging.getLogger(__name__)
 
 # Held-out rows that are enough to compare two CRPS, which is costly.
 _CRPS_ROWS = 2500
+# The values of `validation` that name no column.
+_SCHEMES = (None, "auto", "time", "space", "random")
 
 
 def discover(
@@ -95,20 +101,20 @@ def discover(
         likelihood, max_order, profiles, seed=seed, surface_pressure=surface_pressure, resolution=resolution
     )
     with cluster.use_scheduler(scheduler, table):
-        data = _read(table, target, inputs, exclude, weights, seed, likelihood, priors)
+        data = _read(table, target, inputs, exclude, weights, seed, likelihood, priors, validation)
         gp.set_params(priors=tuple(prior.without(data.sample.others.columns) for prior in priors))
-        split = choose_split(data.sample, validation, seed)
+        rows = UsedRows(data, validation, seed).without(isolated_rows(data))
         with open_engines(engine) as engines, fitting_numerics():
-            run = _Run(data, split, _fit_gp(gp, split.training_rows(data), checkpoint))
-            distillation = run.veto(run.distil(engines, settings, seed))
+            run, distillation = _search(rows, gp, checkpoint, engines, settings, seed)
             front = run.final_fit(distillation)
             held_out, scores = run.score(distillation, front)
             front = run.with_statuses(distillation, front, held_out)
             run.refit_gp()
-            training = run.training(table, weights, validation, seed)
+            training = run.training(table, weights)
+            run.impute(front.current.equation)
     return Discovery(
         target=data.sample.target,
-        rows=data.count,
+        rows=run.rows.table.count,
         schema=run.gp.schema_,
         front=front,
         held_out=held_out,
@@ -136,15 +142,53 @@ def _read(
     seed: int,
     likelihood: str,
     priors: Sequence[Prior],
+    validation: str | None,
 ) -> SampledTable:
-    """Open the table, with any columns that the priors read, and check its target against the likelihood."""
+    """Open and screen the table, with any columns that the priors read, and check its target."""
     if inputs is not None:
         measured = [column for prior in priors for column in prior.measured_columns()]
         inputs = [*([inputs] if isinstance(inputs, str) else inputs), *measured]
     table = sample_table(source, target, inputs, exclude, weights, seed)
+    columns = table.sample.inputs.columns
+    # A column that is asked for as an input stays one.
+    groups = match_column(columns, validation) if inputs is None and validation not in _SCHEMES else None
+    table = screen(table, mentioned(priors, columns), [] if groups is None else [groups])
     if likelihood != "auto":
         table.check(partial(family_for_target, likelihood, target=table.sample.target))
     return table
+
+
+def _search(
+    rows: UsedRows,
+    gp: AdditiveGP,
+    checkpoint: str | os.PathLike[str] | None,
+    engines: Sequence[Engine],
+    settings: Settings,
+    seed: int,
+) -> tuple["_Run", Distillation]:
+    """Search, and again without any rows that prove to have spoiled that. Then let the harmless return."""
+    for _ in range(MAX_ROUNDS):
+        run = _start(rows, gp, checkpoint)
+        distillation = run.veto(run.distil(engines, settings, seed))
+        fitted = distillation.front.current
+        if (rows := run.rows.without_spoilers(fitted, run.gp.schema_)) is run.rows:
+            break
+        log.info("Searching again, without rows that may have bent the equation.")
+    rows = run.rows.restore(fitted, run.gp.schema_, [run.gp.likelihood_, fitted.likelihood])
+    run = run if rows is run.rows else _Run(rows, run.gp)
+    for note in run.notes:
+        log.info(note)
+    return run, distillation
+
+
+def _start(rows: UsedRows, gp: AdditiveGP, checkpoint: str | os.PathLike[str] | None) -> "_Run":
+    """Fit the GP, on the rows that are complete in the inputs that it cannot do without."""
+    while True:
+        gp = _fit_gp(gp, training := rows.split.training_rows(rows.table), checkpoint)
+        complete = rows.without(harmful_gaps(gp.predict, gp.schema_, gp.inputs_, training.sample))
+        if complete is rows:
+            return _Run(rows, gp)
+        rows = complete
 
 
 def _fit_gp(
@@ -155,7 +199,7 @@ def _fit_gp(
     if checkpoint_path is None:
         return gp.fit(table, target)
     identity = gp.get_params(), target, dict(inputs.dtypes), inputs.attrs.get("units"), table.digest
-    checkpoint = Checkpoint(checkpoint_path, identity)
+    checkpoint = Checkpoint(checkpoint_path, (*identity, table.sample.roles))
     if state := checkpoint.read():
         return gp.from_state(state)
     checkpoint.write(gp.fit(table, target).to_state())
@@ -165,17 +209,19 @@ def _fit_gp(
 class _Run:
     """The stages after the GP's fit to the training rows, and the rows that they share."""
 
-    def __init__(self, table: SampledTable, split: Split, gp: AdditiveGP) -> None:
-        self._table, self._split, self.gp = table, split, gp
-        sample, schema = table.sample, gp.schema_
-        self.notes = (*sample.notes, *schema.notes, *leaks(sample))
-        for note in self.notes:
-            log.info(note)
+    def __init__(self, used: UsedRows, gp: AdditiveGP) -> None:
+        self.rows, self._table, self._split, self.gp = used, used.table, used.split, gp
+        sample, split, schema = used.table.sample, used.split, gp.schema_
         rows = encode(schema, schema.names, sample)
         at_hand = FitProblem(rows, rows)
         self._training_inputs = sample.inputs[~split.test] if split.holds_out else sample.inputs
         self._training = constrain(at_hand.split(split.test)[0], gp, self._training_inputs)
         self._at_hand = constrain(at_hand, gp, sample.inputs)
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        sample = self._table.sample
+        return (*sample.notes, *self.gp.schema_.notes, *leaks(sample))
 
     @cached_property
     def _test_data(self) -> tuple[RegressionData, str]:
@@ -251,10 +297,13 @@ class _Run:
         if self._split.holds_out:
             self.gp.refit(self._table, self._table.sample.target)
 
-    def training(self, source: Any, weights: str | None, validation: str | None, seed: int) -> Training:
+    def impute(self, equation: Equation) -> None:
+        self.gp.fitted_ = replace(self.gp.fitted_, schema=self.rows.imputing(equation, self.gp.schema_))
+
+    def training(self, source: Any, weights: str | None) -> Training:
         """Return what a later refinement needs. A file could change meanwhile, and a cluster could close."""
-        table, schema = self._table, self.gp.schema_
+        rows, table, schema = self.rows, self._table, self.gp.schema_
         in_memory = isinstance(source, pd.DataFrame) and not cluster.is_connected()
         full_rows = full_rows_of(table, schema) if in_memory else rows_at_hand
-        training = Training(weights, validation, seed, fingerprint(table, schema))
+        training = Training(weights, rows.validation, rows.seed, fingerprint(table, schema), rows.omissions)
         return training.with_rows(self._at_hand, self._split.test, full_rows)

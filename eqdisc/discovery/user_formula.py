@@ -2,31 +2,35 @@
 
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from eqdisc.arrays import Array
-from eqdisc.data import RegressionData, Schema, as_numbers, split_target
+from eqdisc.data import RegressionData, SampledTable, Schema, split_target
+from eqdisc.data.omissions import Gaps, Omissions, is_kept, isolated_rows
+from eqdisc.data.screening import screen
 from eqdisc.discovery.assembly.final_fit import FrontEntry, final_fit
 from eqdisc.discovery.assembly.noise import best_noise, with_fresh_spreads
 from eqdisc.discovery.equation import Equation, tie
 from eqdisc.discovery.fitting.fitted import FREE, FittedEquation, constant_equation
 from eqdisc.discovery.fitting.problem import FitProblem, fitting_numerics
-from eqdisc.discovery.fitting.rows import Rows
+from eqdisc.discovery.fitting.rows import encode
 from eqdisc.discovery.result.discovery import Discovery
 from eqdisc.discovery.validation.baseline import Baseline
 from eqdisc.discovery.validation.scores import HeldOut
-from eqdisc.discovery.validation.splits import Split, choose_split
+from eqdisc.discovery.validation.splits import Split
 from eqdisc.discovery.validation.status import Diagnostics
+from eqdisc.discovery.validation.suspects import MAX_ROUNDS, UsedRows
 from eqdisc.errors import InputError
 from eqdisc.formulas.constants import constants, index_constants, with_constants
 from eqdisc.formulas.expression import Expression, Trees, call, substitute, variables, with_tree
 from eqdisc.formulas.parsing import parse
 from eqdisc.likelihoods import Likelihood, family_for_target, suitable_families
 from eqdisc.likelihoods.links import LOG, LOGIT
-from eqdisc.names import match_column
+from eqdisc.names import listed, match_column
 from eqdisc.symbolic.engine import SearchTarget
 from eqdisc.symbolic.front import Front
 from eqdisc.symbolic.multistart import local_minima
@@ -58,24 +62,50 @@ def fit_formula(
         likelihood: A family's name, or "auto" to choose one for a lone formula.
         validation: As for `discover`. With the same table and seed, the held-out scores are comparable.
     """
-    data = split_target(table, target)
+    rows, inputs = _read(formula, table, target, validation, seed)
+    data = rows.table.sample
     family = family_for_target(
         suitable_families(data.y, data.inputs)[0] if likelihood == "auto" else likelihood, data.y, data.target
     )
     forms = _parse(formula, family, data)
-    problem, complete = _complete_rows(data, forms)
-    notes = _notes(data, complete)
+    if len(data.y) <= (count := len(constants(*forms.values()))):
+        raise InputError(f"{len(data.y)} complete rows are too few for {count} constants. Give more rows.")
+    schema = _schema(data, inputs)
     with fitting_numerics():
-        fitted = _fit(forms, family, problem, seed)
-        if likelihood == "auto" and isinstance(formula, str):
-            fitted = best_noise(fitted, fitted.centre, any_family=True) or fitted
-        held_out, gain = _held_out(fitted, choose_split(data, validation, seed), complete)
+        fit = partial(
+            _fit_rows, forms, family, likelihood == "auto" and isinstance(formula, str), schema, inputs, seed
+        )
+        rows, fitted = _without_outliers(rows, fit, schema)
+        problem = _problem(schema, inputs, rows)
+        held_out, gain = _held_out(fitted, problem, rows.split)
         final = final_fit(fitted, problem, _TOLERANCE)
         design_effect = final.dispersion.design_effect
     entry = FrontEntry.of(final, design_effect, held_out.equation if held_out else None, 1.0)
     front = Front([entry.with_status(Diagnostics(design_effect, gain=gain, exact=final.is_exact))])
-    schema = _schema(data, problem.rows.names, complete)
+    for note in (notes := rows.table.sample.notes):
+        log.info(note)
+    schema = rows.imputing(entry.equation, schema)
     return Discovery(data.target, len(problem.rows), schema, front, held_out, design_effect, notes=notes)
+
+
+def _read(
+    formula: str | Mapping[str, str], table: Any, target: str, validation: str | None, seed: int
+) -> tuple[UsedRows, tuple[str, ...]]:
+    """Return the rows that are complete in the formula's inputs and isolated in none, and those inputs."""
+    data = split_target(table, target)
+    texts = [formula] if isinstance(formula, str) else formula.values()
+    inputs = tuple(
+        n for n in variables(*(parse(text, set(data.inputs)) for text in texts)) if n in data.inputs
+    )
+    # Only the formula's inputs need be readable. The others still decide which rows are held out.
+    screened = screen(SampledTable.from_data(replace(data, inputs=data.inputs[list(inputs)])), inputs)
+    sample = replace(screened.sample, inputs=data.inputs.iloc[np.isin(data.rows, screened.sample.rows)])
+    gaps = [Gaps(name, sample.roles.gap_values.get(name, ())) for name in inputs]
+    omissions = Omissions(tuple(rule for rule in gaps if rule.marks(sample).any()))
+    if not is_kept(omissions.dropped, sample).any():
+        raise InputError(f"No row has all of {listed(inputs)}. Fill the gaps, or use fewer inputs.")
+    rows = UsedRows(SampledTable.from_data(sample), validation, seed, omissions)
+    return rows.without(isolated_rows(screened)), inputs
 
 
 def _parse(formula: str | Mapping[str, str], likelihood: Likelihood, data: RegressionData) -> Forms:
@@ -101,26 +131,33 @@ def _parse(formula: str | Mapping[str, str], likelihood: Likelihood, data: Regre
     return forms
 
 
-def _complete_rows(data: RegressionData, forms: Forms) -> tuple[FitProblem, Array]:
-    """Return the problem on the rows in which all the forms' inputs are known, and which rows those are."""
-    inputs = tuple(name for name in variables(*forms.values()) if name in data.inputs)
-    matrix = np.array([as_numbers(data.inputs[name]) for name in inputs]).reshape(len(inputs), len(data.y)).T
-    complete = np.isfinite(matrix).all(axis=1)
-    rows = Rows(inputs, matrix, data.y, data.weights).take(np.flatnonzero(complete))
-    if len(rows) <= (count := len(constants(*forms.values()))):
-        raise InputError(f"{len(rows)} complete rows are too few for {count} constants. Give more rows.")
-    return FitProblem(rows, rows), complete
+def _problem(schema: Schema, inputs: Sequence[str], rows: UsedRows) -> FitProblem:
+    encoded = encode(schema, inputs, rows.table.sample)
+    return FitProblem(encoded, encoded)
 
 
-def _notes(data: RegressionData, complete: Array) -> tuple[str, ...]:
-    notes = list(data.notes)
-    if not complete.all():
-        notes.append(
-            f"Set aside {np.count_nonzero(~complete):,} rows, where an input of the formula is missing."
-        )
-    for note in notes:
-        log.info(note)
-    return tuple(notes)
+def _fit_rows(
+    forms: Forms,
+    likelihood: Likelihood,
+    any_family: bool,
+    schema: Schema,
+    inputs: Sequence[str],
+    seed: int,
+    rows: UsedRows,
+) -> FittedEquation:
+    fitted = _fit(forms, likelihood, _problem(schema, inputs, rows), seed)
+    return (best_noise(fitted, fitted.centre, any_family=True) or fitted) if any_family else fitted
+
+
+def _without_outliers(
+    rows: UsedRows, fit: Callable[[UsedRows], FittedEquation], schema: Schema
+) -> tuple[UsedRows, FittedEquation]:
+    fitted = fit(rows)
+    for _ in range(MAX_ROUNDS - 1):
+        if (fewer := rows.without_spoilers(fitted, schema)) is rows:
+            break
+        rows, fitted = fewer, fit(fewer)
+    return rows.restore(fitted, schema, [fitted.likelihood]), fitted
 
 
 def _fit(forms: Forms, likelihood: Likelihood, problem: FitProblem, seed: int) -> FittedEquation:
@@ -179,11 +216,11 @@ def _start_target(
     return SearchTarget(inputs, points, response[used], sd[used], seed=seed)
 
 
-def _held_out(fitted: FittedEquation, split: Split, complete: Array) -> tuple[HeldOut | None, float]:
+def _held_out(fitted: FittedEquation, problem: FitProblem, split: Split) -> tuple[HeldOut | None, float]:
     """Return the held-out scores of a refit to the other rows, and its gain over a constant, if any."""
-    if (marked := split.test[complete]).all() or not marked.any():
+    if split.test.all() or not split.holds_out:
         return None, math.inf
-    training, test = fitted.problem.split(marked)
+    training, test = problem.split(split.test)
     equation, baseline = (
         FREE.fit(fitted.likelihood, fitted.trees, training).predictor,
         Baseline(training, test),
@@ -193,8 +230,8 @@ def _held_out(fitted: FittedEquation, split: Split, complete: Array) -> tuple[He
     return scores, baseline.gain(equation)
 
 
-def _schema(data: RegressionData, inputs: Sequence[str], complete: Array) -> Schema:
-    schema = Schema.learn(data.inputs[list(inputs or data.inputs.columns[:1])].iloc[np.flatnonzero(complete)])
+def _schema(data: RegressionData, inputs: Sequence[str]) -> Schema:
+    schema = Schema.learn(data.inputs[list(inputs or data.inputs.columns[:1])], data.roles)
     if unusable := set(inputs) - set(schema.names):
         raise InputError(f"{sorted(unusable)[0]!r} cannot be an input. {' '.join(schema.notes)}")
     return schema

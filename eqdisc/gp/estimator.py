@@ -17,6 +17,7 @@ from eqdisc.data import SampledTable, Schema
 from eqdisc.data.profiles import ProfileRequest
 from eqdisc.data.regressor import TableRegressor, check_row_values, target_name
 from eqdisc.data.sampling import check_seed
+from eqdisc.data.screening import screen, without_target_fills
 from eqdisc.errors import InputError
 from eqdisc.gp import state
 from eqdisc.gp.constrained.posterior import ConstrainedPosterior
@@ -27,7 +28,7 @@ from eqdisc.gp.sensitivity.components import Component, StandIn
 from eqdisc.likelihoods import Likelihood, family_for_target, suitable_families
 from eqdisc.priors import Prior
 from eqdisc.priors.compilation import narrow_families
-from eqdisc.priors.text import as_priors
+from eqdisc.priors.text import as_priors, mentioned
 from eqdisc.priors.verdicts import Verdict, as_table
 
 if TYPE_CHECKING:
@@ -79,9 +80,10 @@ class AdditiveGP(TableRegressor):
         `y` and `sample_weight` may name columns of X. A large file is then read a part at a time.
         """
         table, target = self._checked_table(X, y, sample_weight), target_name(y)
-        families = self._families(table, target)
         priors = as_priors(self.priors)
-        families = narrow_families(priors, families, target)
+        if not isinstance(X, SampledTable):
+            table = _logged(table, screen(table, mentioned(priors, table.sample.inputs.columns)))
+        families = narrow_families(priors, self._families(table, target), target)
         # The matrices are small, and a second BLAS thread stalls whenever its core is busy.
         with threadpool_limits(1, "blas"):
             self.fitted_ = self._pipeline(table, target, priors).fit(
@@ -99,6 +101,7 @@ class AdditiveGP(TableRegressor):
         Under priors, the kernel is tuned again, since they must hold over the new rows' range.
         """
         posterior, table, target = self._posterior, self._checked_table(X, y, sample_weight), target_name(y)
+        table = _logged(table, without_target_fills(table, self.schema_.target_gap_values))
         table.check(partial(posterior.likelihood.check, target=target))
         priors: Sequence[Prior] = ()
         if isinstance(posterior, ConstrainedPosterior):
@@ -252,6 +255,13 @@ class AdditiveGP(TableRegressor):
         matrix = np.zeros((len(used), len(self.schema_.columns)), order="F")
         matrix[:, [axis.column for axis in self._posterior.axes]] = used
         return matrix
+
+
+def _logged(table: SampledTable, screened: SampledTable) -> SampledTable:
+    """Return the screened table, after telling of the rows that it has lost."""
+    for note in screened.sample.notes[len(table.sample.notes) :]:
+        log.warning(note)
+    return screened
 
 
 def _table(records: Iterable[Any], kind: type[Any]) -> pd.DataFrame:

@@ -75,7 +75,7 @@ class GPPipeline:
         self, families: Sequence[Likelihood], request: ProfileRequest, surface_pressure: str | None
     ) -> FittedGP:
         """Fit under the best of the families. `request` says which columns are profiles."""
-        schema = Schema.learn(without_measurements(self.priors, self._frame))
+        schema = Schema.learn(without_measurements(self.priors, self._frame), self.table.sample.roles)
         profiles = find_profiles(schema, request, surface_pressure)
         self._check_priors(schema, profiles, families[0])
         scalars = without_levels(schema, profiles)

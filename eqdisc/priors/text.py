@@ -2,6 +2,7 @@
 
 import ast
 import difflib
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -26,6 +27,12 @@ def as_priors(given: Any) -> tuple[Prior, ...]:
         if prior not in distinct:
             distinct.append(prior)
     return tuple(distinct)
+
+
+def mentioned(priors: Iterable[Prior], columns: Iterable[str]) -> list[str]:
+    """Return the columns whose names occur in the text of these priors."""
+    text = " ".join(map(str, priors))
+    return [name for name in columns if text and re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)", text)]
 
 
 def read_prior(text: str) -> Prior:

@@ -85,7 +85,3 @@ def test_rows_without_a_target_are_set_aside_and_reported():
 def test_a_near_name_is_suggested():
     with pytest.raises(InputError, match="Did you mean 'precip'"):
         find_column(["precip", "rh"], "percip")
-
-
-def test_a_customary_mark_of_a_gap_is_pointed_out():
-    assert "-9999" in Schema.learn({"a": [1, -9999, 3]}).notes[0]

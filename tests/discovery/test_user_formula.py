@@ -63,7 +63,7 @@ def test_rows_with_a_gap_are_set_aside_and_reported(tmp_path):
     eqdisc.fit_formula("a*x^b", holed, "y").save(tmp_path / "r.eqdisc")
     found = eqdisc.load(tmp_path / "r.eqdisc")
     np.testing.assert_allclose(values(found), values(eqdisc.fit_formula("a*x^b", TABLE[5:], "y")))
-    assert "5 rows" in found.notes[0]
+    assert "5 of 80 rows (rows 1, 2, 3, 4, 5)" in found.notes[0]
     assert "x^" in found.summary()
 
 

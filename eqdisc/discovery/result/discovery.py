@@ -11,7 +11,7 @@ import pandas as pd
 
 from eqdisc import storage
 from eqdisc.arrays import Array
-from eqdisc.data import read_table
+from eqdisc.data import RegressionData, read_table
 from eqdisc.data.sampling import scoring_rows
 from eqdisc.data.target import target_values
 from eqdisc.discovery.assembly.final_fit import FrontEntry
@@ -21,10 +21,11 @@ from eqdisc.discovery.result.text import export_scheme, vertical_to_sympy
 from eqdisc.discovery.search.targets import lower_order_basis
 from eqdisc.discovery.validation.predictive import Predictive, plausible_entries
 from eqdisc.discovery.validation.scores import Scores, score_equation
+from eqdisc.errors import InputError
 from eqdisc.formulas.evaluation import evaluate
 from eqdisc.formulas.export import export
 from eqdisc.formulas.serialise import to_sympy
-from eqdisc.names import find_column
+from eqdisc.names import find_column, listed
 from eqdisc.symbolic.front import Front, Refinable, checked_candidate
 from eqdisc.units.conversion import stated_unit
 
@@ -88,7 +89,9 @@ class Discovery(Findings, Refinable[FrontEntry]):
         """Return the log density of each row's target, or NaN where the target is missing."""
         frame = read_table(table, [self.target])
         name = find_column(frame.columns, self.target)
-        y = self.schema.units.conversion(self.target, stated_unit(frame, name))(target_values(frame[name]))
+        y = target_values(frame[name])
+        y = np.where(np.isin(y, self.schema.target_gap_values), np.nan, y)
+        y = self.schema.units.conversion(self.target, stated_unit(frame, name))(y)
         return np.where(
             np.isnan(y), np.nan, self.equation.likelihood.log_prob(y, self._predictive(frame).latents)
         )
@@ -107,12 +110,24 @@ class Discovery(Findings, Refinable[FrontEntry]):
     def score(self, table: Any, weights: str | None = "auto") -> Scores:
         """Score the equation and the GP on a table that has the target. `weights` is as in `discover`."""
         data, count = scoring_rows(table, self.target, weights)
+        is_sample, data = len(data.y) < count, self._scorable(data)
         convert = self.schema.units.conversion(self.target, stated_unit(data.inputs, data.target))
         data = replace(data, y=convert(data.y))
         self.equation.likelihood.check(data.y, data.target)
-        how = ("a sample of " if len(data.y) < count else "") + f"{count:,} test rows"
+        how = f"a sample of {count:,} test rows" if is_sample else f"{len(data.y):,} test rows"
         entries = plausible_entries(self.front)
         return score_equation(self.equation, self.schema, self.model, data, how, entries=entries)
+
+    def _scorable(self, data: RegressionData) -> RegressionData:
+        """Return the rows without the fills and gaps for which training set rows aside."""
+        kept = ~np.isin(data.y, self.schema.target_gap_values)
+        for name in (needed := [column.name for column in self.schema.columns if column.imputations]):
+            kept &= ~self.schema.gaps(data.inputs, name)
+        if not kept.any():
+            raise InputError(
+                f"No row has all of {listed([self.target, *needed])}. Give a table with such rows."
+            )
+        return data if kept.all() else data.take(kept)
 
     def export(self, language: str) -> str:
         """Return the equation as "fortran", "c", "python" or "latex" source."""

@@ -29,10 +29,13 @@ _MIN, _MAX = np.minimum.reduce, np.maximum.reduce
 
 def predictive(result: Findings, table: Any) -> tuple[Predictive, Array]:
     """Return the target's distribution in each row, and which rows lie outside the training range."""
-    names = result.equation.inputs
-    matrix = result.schema.encode(table, names)
+    names, schema = result.equation.inputs, result.schema
+    imputed = [schema[name] for name in names if schema[name].imputations]
+    matrix = schema.encode(table, names)
     columns, entries = dict(zip(names, matrix.T, strict=True)), plausible_entries(result.front)
-    return Predictive(result.equation, columns, len(matrix), entries), _warn_outside(result, names, matrix)
+    gaps = {c.name: (schema.gaps(table, c.name), np.array(c.imputations)) for c in imputed}
+    distribution = Predictive(result.equation, columns, len(matrix), entries, gaps)
+    return distribution, _warn_outside(result, names, matrix)
 
 
 def expected(result: Findings, table: Any) -> Array:

@@ -10,10 +10,12 @@ import numpy as np
 
 from eqdisc.arrays import Array
 from eqdisc.data import RegressionData, SampledTable, Schema, sample_table
+from eqdisc.data.omissions import Omissions
+from eqdisc.data.screening import without_target_fills
 from eqdisc.data.target import OptionalInputs
 from eqdisc.discovery.fitting.problem import FitProblem
 from eqdisc.discovery.fitting.rows import Rows, encode, full_data
-from eqdisc.discovery.validation.splits import choose_split
+from eqdisc.discovery.validation.suspects import UsedRows
 from eqdisc.errors import InputError
 from eqdisc.names import listed
 
@@ -29,6 +31,7 @@ class Training:
     validation: str | None
     seed: int
     fingerprint: Array
+    omissions: Omissions
 
     def at_hand(self) -> "TrainingRows":
         raise InputError(
@@ -37,7 +40,14 @@ class Training:
 
     def with_rows(self, problem: FitProblem, test: Array, full_rows: "FullRows") -> "TrainingRows":
         return TrainingRows(
-            self.weights, self.validation, self.seed, self.fingerprint, problem, test, full_rows
+            self.weights,
+            self.validation,
+            self.seed,
+            self.fingerprint,
+            self.omissions,
+            problem,
+            test,
+            full_rows,
         )
 
     def with_table(self, source: Any, schema: Schema, target: str) -> "TrainingRows":
@@ -45,6 +55,10 @@ class Training:
         table = sample_table(
             source, target, OptionalInputs(schema.sources), weights=self.weights, seed=self.seed
         )
+        used = UsedRows(
+            without_target_fills(table, schema.target_gap_values), self.validation, self.seed, self.omissions
+        )
+        table = used.table
         rows = encode(schema, schema.names, table.sample)
         same = np.isclose(fingerprint(table, schema), self.fingerprint, _TOLERANCE, _TOLERANCE).all(axis=1)
         if not same.all():
@@ -54,11 +68,11 @@ class Training:
             raise InputError(
                 f"This is not the table that the result was fitted to: {cause}. Give that table."
             )
-        split = choose_split(table.sample, self.validation, self.seed)
-        return self.with_rows(FitProblem(rows, rows), split.test, full_rows_of(table, schema))
+        return self.with_rows(FitProblem(rows, rows), used.split.test, full_rows_of(table, schema))
 
     def to_state(self, with_rows: bool) -> dict[str, Any]:
         state = {name: getattr(self, name) for name in ("weights", "validation", "seed", "fingerprint")}
+        state["omissions"] = self.omissions.to_json()
         if not with_rows:
             return {**state, "rows": None}
         rows, test = self.at_hand().problem.rows, self.at_hand().test
@@ -67,7 +81,10 @@ class Training:
 
     @staticmethod
     def from_state(state: dict[str, Any], schema: Schema) -> "Training":
-        training = Training(state["weights"], state["validation"], state["seed"], state["fingerprint"])
+        omissions = Omissions.from_json(state.get("omissions", {}))
+        training = Training(
+            state["weights"], state["validation"], state["seed"], state["fingerprint"], omissions
+        )
         if training.fingerprint.shape != (len(schema.names) + 2, 4):
             raise ValueError("The fingerprint does not match the schema.")
         if not (saved := state["rows"]):

@@ -1,7 +1,7 @@
 """The distribution of a new row's target, averaged over the constants' posterior and over rival forms."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -36,12 +36,17 @@ def plausible_entries(front: Front[FrontEntry]) -> list[FrontEntry]:
 
 @dataclass(frozen=True, eq=False)
 class Predictive:
-    """The target in some rows: as the `equation` has it, or where that is in doubt, as the `entries` do."""
+    """The target in some rows: as the `equation` has it, or where that is in doubt, as the `entries` do.
+
+    Attributes:
+        gaps: For an input that has imputations, the rows that lack it, and those equally likely values.
+    """
 
     equation: Equation
     columns: Columns
     rows: int
     entries: Sequence[FrontEntry] = ()
+    gaps: Mapping[str, tuple[Array, Array]] = field(default_factory=dict)
 
     @cached_property
     def latents(self) -> Array:
@@ -87,10 +92,26 @@ class Predictive:
         return np.flatnonzero(uncertain)
 
     def _mixtures(self) -> Iterator[tuple[Array, Mixture]]:
-        for start in range(0, len(self._uncertain_rows), _CHUNK):
-            index = self._uncertain_rows[start : start + _CHUNK]
-            columns = {name: column[index] for name, column in self.columns.items()}
+        incomplete = np.flatnonzero(np.any([missing for missing, _ in self.gaps.values()], axis=0))
+        for index, columns in self._chunks(np.setdiff1d(self._uncertain_rows, incomplete)):
             yield index, Mixture([self._component(entry, columns, len(index)) for entry in self.entries])
+        for index, columns in self._chunks(incomplete):
+            yield index, Mixture([self._imputed(index, columns)])
+
+    def _chunks(self, rows: Array) -> Iterator[tuple[Array, Columns]]:
+        for start in range(0, len(rows), _CHUNK):
+            index = rows[start : start + _CHUNK]
+            yield index, {name: column[index] for name, column in self.columns.items()}
+
+    def _imputed(self, index: Array, columns: Columns) -> Component:
+        """Average over what may lie behind the gaps, which is in far more doubt than the constants are."""
+        rng, count = np.random.default_rng(0), max(len(values) for _, values in self.gaps.values())
+        draws = {name: np.tile(column, (count, 1)) for name, column in columns.items()}
+        for name, (missing, values) in self.gaps.items():
+            draws[name][:, missing[index]] = rng.permutation(np.resize(values, count))[:, None]
+        latents = self.equation.evaluate({name: x.ravel() for name, x in draws.items()}, count * len(index))
+        likelihood = self.equation.likelihood
+        return Component(likelihood, likelihood.values(latents.reshape(-1, count, len(index))), 1.0)
 
     def _component(self, entry: FrontEntry, columns: Columns, rows: int) -> Component:
         weight = entry.weight if len(self.entries) > 1 else 1.0

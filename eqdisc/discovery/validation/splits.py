@@ -66,8 +66,17 @@ def choose_split(data: RegressionData, validation: str | None, seed: int) -> Spl
     """Return the split that `discover`'s argument asks for."""
     if validation is None or (validation == "auto" and len(data.y) < _MIN_ROWS):
         return Split(np.zeros(len(data.y), dtype=bool), "", _no_rows)
-    split, y = hold_out(data, validation, seed), data.y
-    test = split.test.copy()
+    return _sparing(hold_out(data, validation, seed), data)
+
+
+def carry_split(split: Split, data: RegressionData, other: RegressionData) -> Split:
+    """Return the split of some data on other rows of the same table."""
+    test = split.mask(other) if len(other.keys) else np.isin(other.rows, data.rows[split.test])
+    return _sparing(Split(test, split.description, split.mask), other)
+
+
+def _sparing(split: Split, data: RegressionData) -> Split:
+    y, test = data.y, split.test.copy()
     # The likelihood is chosen on the other rows, so they must show every kind of value that it has to give.
     for kind in y < 0, y == 0, y == 1, y > 1, y % 1 != 0:
         if kind.any() and test[kind].all():

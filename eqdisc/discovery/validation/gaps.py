@@ -1,0 +1,82 @@
+"""Which gaps a median cannot fill, and what may lie behind them.
+
+Where the noise hides what an input does, a row without it is nearly as good as any, and its marker may tell
+something. Where the input stands out of the noise, such rows would earn terms and widen the spread of all.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from eqdisc.arrays import Array
+from eqdisc.data import Column, RegressionData, Schema, as_numbers
+from eqdisc.data.association import spread_rows
+from eqdisc.data.omissions import Gaps
+from eqdisc.discovery.equation import Equation
+from eqdisc.formulas.expression import variables
+
+# Of the noise's variance. Less costs a row under 0.05 nats, so that a hundred could not pay for a term.
+_HARMFUL = 0.5
+_ROWS = 2000
+# Quantiles that stand for an input's distribution. They are odd in number, to include the median.
+_LEVELS = (np.arange(41) + 0.5) / 41
+# In nats: what another value must gain on the rows with gaps, to take the median's place.
+_INFORMATIVE = 5.0
+
+Predictor = Callable[[pd.DataFrame], Array]
+
+
+def sources_of(schema: Schema, inputs: Iterable[str]) -> list[str]:
+    """Return the table's columns behind some inputs, other than the levels of profiles."""
+    groups = schema.groups
+    names = [part for name in inputs for part in (variables(groups[name]) if name in groups else [name])]
+    return list(dict.fromkeys(schema[name].source for name in names))
+
+
+def predictor(equation: Equation, schema: Schema) -> Predictor:
+    def predict(inputs: pd.DataFrame) -> Array:
+        matrix = schema.encode(inputs, equation.inputs, warn=False)
+        return equation.expected(dict(zip(equation.inputs, matrix.T, strict=True)), len(inputs))
+
+    return predict
+
+
+def harmful_gaps(
+    predict: Predictor, schema: Schema, inputs: Iterable[str], data: RegressionData
+) -> list[Gaps]:
+    """Return the gaps of each input whose median, put in place of known values, spoils their predictions."""
+    harmful = []
+    for name in sources_of(schema, inputs):
+        if name not in schema.names or name not in data.inputs or (column := schema[name]).categories:
+            continue
+        gaps = Gaps(name, column.gap_values)
+        if not (missing := gaps.marks(data)).any():
+            continue
+        known = np.flatnonzero(~missing)
+        rows = data.subset(known[spread_rows(data.y[known], _ROWS)])
+        predicted = predict(rows.inputs)
+        change = predict(rows.inputs.assign(**{name: column.fill})) - predicted
+        # The norms are scaled, as the squares of a huge target would overflow.
+        unit = np.abs(rows.y).max() or 1.0
+        if np.sum((change / unit) ** 2) > _HARMFUL * np.sum(((rows.y - predicted) / unit) ** 2):
+            harmful.append(gaps)
+    return harmful
+
+
+def with_imputations(column: Column, predict: Predictor, data: RegressionData) -> Column:
+    """Return a column with the values that may lie behind its gaps.
+
+    They are its own quantiles, unless the targets show that gaps fall on some values more than on others.
+    """
+    missing = Gaps(column.name, column.gap_values).marks(data)
+    values = np.quantile(as_numbers(data.inputs[column.name])[~missing], _LEVELS, method="nearest")
+    rows = data.subset(np.flatnonzero(missing)[spread_rows(data.y[missing], _ROWS)])
+    trials = [predict(rows.inputs.assign(**{column.name: value})) for value in [column.fill, *values]]
+    errors = ((rows.y - np.array(trials)) / (np.abs(data.y).max() or 1.0)) ** 2
+    at_median, totals = errors[0].sum(), errors[1:].sum(axis=1)
+    if not len(rows.y) / 2 * np.log(at_median / totals.min()) > _INFORMATIVE:
+        return replace(column, imputations=tuple(values.tolist()))
+    implied = np.quantile(values[errors[1:].argmin(axis=0)], _LEVELS, method="nearest")
+    return replace(column, fill=float(values[totals.argmin()]), imputations=tuple(implied.tolist()))
