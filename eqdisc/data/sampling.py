@@ -19,6 +19,7 @@ from eqdisc.data import sizes
 from eqdisc.data.cells import as_numbers
 from eqdisc.data.columns import MAX_CATEGORIES, check_width
 from eqdisc.data.io.partitions import open_table
+from eqdisc.data.numerals import normalise, parse_numbers
 from eqdisc.data.target import RegressionData, RowCounts, TargetSplitter, split_target
 from eqdisc.errors import InputError
 from eqdisc.parallel.parts import LocalParts, Parts
@@ -283,6 +284,10 @@ def _extreme_rows(data: RegressionData) -> RegressionData:
         elif cells.dtype.kind != "M":
             row_of_label = pd.Series(data.keys).groupby(hash_cells(cells)).idxmin()
             rows.append(row_of_label.to_numpy(int)[:_MAX_SPELLINGS])
+            # Text may spell numbers, as in 36%.
+            codes, spellings = pd.factorize(cells)
+            numbers = np.append(parse_numbers(normalise(pd.Series(spellings))), np.nan)[codes]
+            rows += [_row_of_least_key(mask, data.keys) for mask in _extreme_masks(numbers)]
     return data.subset(np.unique(np.concatenate(rows)))
 
 

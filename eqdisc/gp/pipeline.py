@@ -76,7 +76,7 @@ class GPPipeline:
     ) -> FittedGP:
         """Fit under the best of the families. `request` says which columns are profiles."""
         schema = Schema.learn(without_measurements(self.priors, self._frame), self.table.sample.roles)
-        profiles = find_profiles(schema, request, surface_pressure)
+        profiles = find_profiles(schema, request, surface_pressure, self._frame.attrs.get("levels"))
         self._check_priors(schema, profiles, families[0])
         scalars = without_levels(schema, profiles)
         encoded = self._derive_inputs(scalars, profiles, families[0])

@@ -64,3 +64,9 @@ def test_the_notes_count_the_rows_of_all_parts_even_if_one_has_none_left(table):
     found, whole = sample_table(holed, "y", weights="w"), split_target(holed, "y", weights="w")
     assert (found.count, found.sample.notes) == (len(whole.y), whole.notes)
     np.testing.assert_allclose(np.concatenate([part.weights for part in found.parts]), whole.weights)
+
+
+def test_the_sample_has_the_range_of_numbers_that_are_spelled_as_text(table):
+    spelled = table.assign(w=[f"{w!r} ± 0.1" for w in table.w])
+    column = Schema.learn(sample_table(spelled, "y").sample.inputs)["w"]
+    assert (column.lower, column.upper) == (table.w.min(), table.w.max())

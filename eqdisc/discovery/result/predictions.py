@@ -119,7 +119,8 @@ def prediction_table(result: Findings, source: Any, quantiles: Sequence[float], 
         f"input_{name}" if name in outputs else name: frame[name].to_numpy() for name in frame
     } | outputs
     if not is_grid(source):
-        return pd.DataFrame(columns, index=frame.index, copy=False)
+        index = source.index if isinstance(source, pd.DataFrame) else frame.index
+        return pd.DataFrame(columns, index=index, copy=False)
     grid = grid_coordinates(source)
     dataset = unflatten(grid, frame.attrs["dims"], {k: v for k, v in columns.items() if k not in grid.coords})
     if result.units:
