@@ -18,6 +18,7 @@ from eqdisc.data.target import RegressionData
 from eqdisc.errors import InputError
 from eqdisc.names import unique_name
 from eqdisc.parallel import cluster
+from eqdisc.units.conversion import SAME, TrainingUnits, stated_unit
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +35,20 @@ class TableRegressor(RegressorMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return R²."""
+        return super().score(X, self._new_targets(y), sample_weight)
+
+    @property
+    def _training_units(self) -> TrainingUnits:
+        raise NotImplementedError
+
+    def _new_targets(self, y: Any) -> Any:
+        """Return the y of a score in the unit of training, if it is a column that states its own."""
+        name = target_name(y)
+        convert = self._training_units.conversion(name, stated_unit(y, name))
+        return y if convert is SAME else pd.Series(convert(check_row_values(y, len(y), name)), name=name)
 
     def _training_table(self, X: Any, y: Any, sample_weight: Any, seed: int) -> SampledTable:
         """Return the rows in any number. `y` and `sample_weight` hold values, or name columns of X."""

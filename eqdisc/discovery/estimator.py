@@ -15,6 +15,7 @@ from eqdisc.discovery.result.discovery import Discovery
 from eqdisc.names import unique_name
 from eqdisc.priors import Prior
 from eqdisc.symbolic.catalogue import CatalogueOption
+from eqdisc.units.conversion import TrainingUnits
 
 
 class EquationRegressor(TableRegressor):
@@ -77,3 +78,8 @@ class EquationRegressor(TableRegressor):
         """Return E[y] by the equation."""
         check_is_fitted(self, "result_")
         return self.result_.predict(self._new_rows(X))
+
+    @property
+    def _training_units(self) -> TrainingUnits:
+        check_is_fitted(self, "result_")
+        return self.result_.schema.units

@@ -30,6 +30,7 @@ from eqdisc.priors import Prior
 from eqdisc.priors.compilation import narrow_families
 from eqdisc.priors.text import as_priors, mentioned
 from eqdisc.priors.verdicts import Verdict, as_table
+from eqdisc.units.conversion import SAME, TrainingUnits, stated_unit
 
 if TYPE_CHECKING:
     import gpflow
@@ -102,6 +103,11 @@ class AdditiveGP(TableRegressor):
         """
         posterior, table, target = self._posterior, self._checked_table(X, y, sample_weight), target_name(y)
         table = _logged(table, without_target_fills(table, self.schema_.target_gap_values))
+        units, unit = self._training_units, stated_unit(table.sample.inputs, table.sample.target)
+        if units.conversion(target, unit) is not SAME:
+            raise InputError(
+                f"{target!r} is in {unit!r}, but was fitted in {units[target]!r}. Convert it, or call fit."
+            )
         table.check(partial(posterior.likelihood.check, target=target))
         priors: Sequence[Prior] = ()
         if isinstance(posterior, ConstrainedPosterior):
@@ -149,7 +155,7 @@ class AdditiveGP(TableRegressor):
 
     def log_prob(self, X: Any, y: Any) -> Array:
         """Return the log predictive density of each row."""
-        columns = self._columns(X)
+        columns, y = self._columns(X), self._new_targets(y)
         return self._posterior.log_prob(columns, check_row_values(y, len(columns), target_name(y)))
 
     def sample(self, X: Any, draws: int = 1, seed: int | None = None) -> Array:
@@ -179,7 +185,7 @@ class AdditiveGP(TableRegressor):
 
     def elbo(self, X: Any, y: Any) -> float:
         """Return Σ E_q[log p(y | f)] − KL on these rows."""
-        columns = self._columns(X)
+        columns, y = self._columns(X), self._new_targets(y)
         return self._posterior.elbo(columns, check_row_values(y, len(columns), target_name(y)))
 
     def sobol(self) -> pd.DataFrame:
@@ -225,6 +231,10 @@ class AdditiveGP(TableRegressor):
     def _fitted(self) -> FittedGP:
         check_is_fitted(self, "fitted_")
         return self.fitted_
+
+    @property
+    def _training_units(self) -> TrainingUnits:
+        return self.schema_.units
 
     @property
     def _posterior(self) -> Posterior:

@@ -85,9 +85,11 @@ def test_an_equation_predicts_and_scores_a_table_in_other_units(tables, tmp_path
 
 def test_the_gp_predicts_and_scores_a_table_in_other_units(tables):
     model = eqdisc.AdditiveGP("gaussian").fit(tables[0], "y")
-    for measure in (lambda table, y: model.predict(table),):
+    for measure in (lambda table, y: model.predict(table), model.log_prob, model.score, model.elbo):
         expected, given = (measure(table, table.y) for table in tables)
         np.testing.assert_allclose(given, expected, atol=1e-6)
+    with pytest.raises(InputError, match="was fitted in 'degC'"):
+        model.refit(tables[1], "y")
 
 
 def test_a_declared_unit_overrules_the_one_that_the_training_table_states():
