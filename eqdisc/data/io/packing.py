@@ -5,8 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from eqdisc.arrays import Array
-
 if TYPE_CHECKING:
     from xarray import Dataset, Variable
 
@@ -34,7 +32,7 @@ def restore_values(grid: "Dataset") -> "Dataset":
     return grid.assign(restored)
 
 
-def _restore(variable: "Variable") -> Array:
+def _restore(variable: "Variable") -> Any:
     values, step = variable.values, _step(variable.encoding)
     if values.dtype.kind == "f" and (never_written := values == values.dtype.type(_NEVER_WRITTEN)).any():
         values = np.where(never_written, np.nan, values)

@@ -44,8 +44,8 @@ def tidy(frame: pd.DataFrame, header: Header, path: Path) -> pd.DataFrame:
     frame = frame.dropna(how="all").reset_index(drop=True)
     if len(frame) > 1 and not frame.columns.has_duplicates:
         _refuse_totals(frame, path)
-    if units := {names[j]: unit for j, unit in units.items() if unit and names.get(j)}:
-        frame.attrs["units"] = units
+    if by_name := {names[j]: unit for j, unit in units.items() if unit and names.get(j)}:
+        frame.attrs["units"] = by_name
     return frame
 
 

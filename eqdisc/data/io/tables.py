@@ -72,7 +72,7 @@ def unmask(values: Any) -> Any:
         return values
     if values.dtype.names:
         return pd.DataFrame({name: unmask(values[name]) for name in values.dtype.names})
-    return values.astype(float if values.dtype.kind in "biuf" else object).filled(np.nan)
+    return np.ma.filled(values.astype(float if values.dtype.kind in "biuf" else object), np.nan)
 
 
 def concat_frames(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
