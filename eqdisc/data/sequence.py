@@ -23,8 +23,8 @@ def sequence_of(data: RegressionData, matrix: Array) -> Array | None:
     Args:
         matrix: The inputs in use, shape (rows, inputs).
     """
-    if (order := _by_time(data.table)) is not None:
-        return np.argsort(order)
+    if (keys := _by_time(data)) is not None:
+        return keys
     order = np.argsort(data.rows, kind="stable")
     return None if _is_sorted_by_target(data.y[order], matrix[order]) else data.rows
 
@@ -35,8 +35,8 @@ def drifts(data: RegressionData) -> bool:
     A table that is sorted or grouped by a column does not drift: its order is that column's doing.
     """
     order = np.argsort(data.rows, kind="stable")
-    inputs, y = pd.DataFrame(data.inputs).iloc[order], data.y[order]
-    if not Autoregression.fit(ranks := pd.Series(y).rank().to_numpy() - (len(y) + 1) / 2).order:
+    inputs, y, keys = pd.DataFrame(data.inputs).iloc[order], data.y[order], data.rows[order]
+    if not Autoregression.fit(ranks := pd.Series(y).rank().to_numpy() - (len(y) + 1) / 2, keys).order:
         return False
     numbers = inputs.select_dtypes("number").iloc[:, : min(len(y) // _ROWS_PER_INPUT, _MAX_INPUTS)]
     design = numbers.rank(pct=True).fillna(0.5).to_numpy(float)
@@ -44,7 +44,7 @@ def drifts(data: RegressionData) -> bool:
         return False
     design = np.column_stack([np.ones(len(y)), design])
     errors = ranks - design @ np.linalg.lstsq(design, ranks, rcond=None)[0]
-    return Autoregression.fit(errors).design_effect > 1
+    return Autoregression.fit(errors, keys).design_effect > 1
 
 
 def _sets_the_order(cells: pd.Series) -> bool:
@@ -70,8 +70,9 @@ def series_of(table: pd.DataFrame, times: Array, position: tuple[Array, Array] |
     return None
 
 
-def _by_time(table: pd.DataFrame) -> Array | None:
-    """Return the rows' indices in order, if a column tells several times."""
+def _by_time(data: RegressionData) -> Array | None:
+    """Return the keys, if a column tells several times. A wide gap sets each series apart."""
+    table = data.table
     try:
         if (name := time_column(table)) is None or (times := time_order(table[name])).max(initial=0) < 1:
             return None
@@ -80,9 +81,10 @@ def _by_time(table: pd.DataFrame) -> Array | None:
     series = series_of(table, times, lat_lon(table))
     if series is None and (np.diff(times) < 0).mean() < 1 - _SORTED:
         # The table is in order of time, or is one such series after another.
-        return np.arange(len(times))
-    is_panel = series is not None and 2 * (series.max() + 1) <= len(times)
-    return np.lexsort([times, series] if is_panel else [times])
+        return data.rows
+    if series is None or 2 * (series.max() + 1) > len(times):
+        series = np.zeros(len(times), dtype=int)
+    return np.argsort(np.lexsort([times, series])) + len(times) * series
 
 
 def _is_sorted_by_target(y: Array, matrix: Array) -> bool:

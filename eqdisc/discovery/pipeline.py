@@ -24,6 +24,7 @@ from eqdisc.discovery.constrained.problem import constrain
 from eqdisc.discovery.equation import Equation, Settings
 from eqdisc.discovery.fitting.problem import FitProblem, fitting_numerics
 from eqdisc.discovery.fitting.rows import encode, full_data
+from eqdisc.discovery.fitting.sandwich import dependence_notes
 from eqdisc.discovery.result.discovery import Discovery
 from eqdisc.discovery.result.training import Training, fingerprint, full_rows_of, rows_at_hand
 from eqdisc.discovery.search.components import searcher
@@ -169,13 +170,17 @@ def _search(
     """Search, and again without any rows that prove to have spoiled that. Then let the harmless return."""
     for _ in range(MAX_ROUNDS):
         run = _start(rows, gp, checkpoint)
-        distillation = run.veto(run.distil(engines, settings, seed))
+        distillation = run.distil(engines, settings, seed)
+        if serial := distillation.front.current.problem.serial:
+            run = _Run(run.rows, run.gp, serial)
+        distillation = run.veto(distillation)
         fitted = distillation.front.current
         if (rows := run.rows.without_spoilers(fitted, run.gp.schema_)) is run.rows:
             break
         log.info("Searching again, without rows that may have bent the equation.")
     rows = run.rows.restore(fitted, run.gp.schema_, [run.gp.likelihood_, fitted.likelihood])
-    run = run if rows is run.rows else _Run(rows, run.gp)
+    run = run if rows is run.rows else _Run(rows, run.gp, serial)
+    run.notes += dependence_notes(fitted, serial)
     for note in run.notes:
         log.info(note)
     return run, distillation
@@ -209,11 +214,11 @@ def _fit_gp(
 class _Run:
     """The stages after the GP's fit to the training rows, and the rows that they share."""
 
-    def __init__(self, used: UsedRows, gp: AdditiveGP) -> None:
+    def __init__(self, used: UsedRows, gp: AdditiveGP, serial: bool = False) -> None:
         self.rows, self._table, self._split, self.gp = used, used.table, used.split, gp
         sample, split, schema = used.table.sample, used.split, gp.schema_
         rows = encode(schema, schema.names, sample)
-        at_hand = FitProblem(rows, rows)
+        at_hand = FitProblem(rows, rows, serial=serial)
         self._training_inputs = sample.inputs[~split.test] if split.holds_out else sample.inputs
         self._training = constrain(at_hand.split(split.test)[0], gp, self._training_inputs)
         self._at_hand = constrain(at_hand, gp, sample.inputs)
@@ -305,5 +310,12 @@ class _Run:
         rows, table, schema = self.rows, self._table, self.gp.schema_
         in_memory = isinstance(source, pd.DataFrame) and not cluster.is_connected()
         full_rows = full_rows_of(table, schema) if in_memory else rows_at_hand
-        training = Training(weights, rows.validation, rows.seed, fingerprint(table, schema), rows.omissions)
+        training = Training(
+            weights,
+            rows.validation,
+            rows.seed,
+            fingerprint(table, schema),
+            rows.omissions,
+            self._at_hand.serial,
+        )
         return training.with_rows(self._at_hand, self._split.test, full_rows)

@@ -14,10 +14,12 @@ from eqdisc.data.omissions import Gaps, Omissions, is_kept, isolated_rows
 from eqdisc.data.screening import screen
 from eqdisc.discovery.assembly.final_fit import FrontEntry, final_fit
 from eqdisc.discovery.assembly.noise import best_noise, with_fresh_spreads
+from eqdisc.discovery.assembly.serial import has_serial_noise
 from eqdisc.discovery.equation import Equation, tie
 from eqdisc.discovery.fitting.fitted import FREE, FittedEquation, constant_equation
 from eqdisc.discovery.fitting.problem import FitProblem, fitting_numerics
 from eqdisc.discovery.fitting.rows import encode
+from eqdisc.discovery.fitting.sandwich import dependence_notes
 from eqdisc.discovery.result.discovery import Discovery
 from eqdisc.discovery.validation.baseline import Baseline
 from eqdisc.discovery.validation.scores import HeldOut
@@ -79,10 +81,12 @@ def fit_formula(
         problem = _problem(schema, inputs, rows)
         held_out, gain = _held_out(fitted, problem, rows.split)
         final = final_fit(fitted, problem, _TOLERANCE)
-        design_effect = final.dispersion.design_effect
+        # The constants stay those for independent rows, as other programs give them.
+        is_noise = has_serial_noise(final)
+        design_effect = 1.0 if is_noise else final.dispersion.design_effect
     entry = FrontEntry.of(final, design_effect, held_out.equation if held_out else None, 1.0)
     front = Front([entry.with_status(Diagnostics(design_effect, gain=gain, exact=final.is_exact))])
-    for note in (notes := rows.table.sample.notes):
+    for note in (notes := rows.table.sample.notes + dependence_notes(final, is_noise)):
         log.info(note)
     schema = rows.imputing(entry.equation, schema)
     return Discovery(data.target, len(problem.rows), schema, front, held_out, design_effect, notes=notes)

@@ -11,6 +11,7 @@ import pandas as pd
 from eqdisc.arrays import Array
 from eqdisc.data import RegressionData, SampledTable, Schema
 from eqdisc.data.profiles import ProfileRequest, find_profiles, with_vertical_inputs, without_levels
+from eqdisc.data.sequence import sequence_of
 from eqdisc.data.vertical import Profile
 from eqdisc.gp.constrained.fit import ConstrainedGPFitter
 from eqdisc.gp.constrained.initialisation import scaled_initialiser
@@ -163,7 +164,9 @@ class GPPipeline:
         schema, start = encoded.schema, scaled_initialiser(encoded.schema, encoded.rows, likelihood)
         # Priors are judged against this fit, and their own kernels have no dense part and no waves.
         free = not self.priors
-        posterior = train(rows, likelihood, self.max_order, self.rng, start=start, dense=free, waves=free)
+        posterior = train(
+            rows, likelihood, self.max_order, self.rng, start=start, dense=free, waves=free, serial=free
+        )
         stand_ins = find_stand_ins(rows.sample(_STAND_IN_ROWS, self.rng), posterior.axes, schema.names)
         stand_ins = [pair for pair in stand_ins if pair.stand_in not in schema.groups]
         return FittedGP(schema, posterior, self._components(schema, rows, posterior), scores, stand_ins)
@@ -226,12 +229,11 @@ def learn_axes(schema: Schema, matrix: Array) -> list[Axis]:
 
 
 def _grid_rows(axes: Sequence[Axis], matrix: Array, data: RegressionData) -> GridRows:
-    return GridRows.on_axes(
-        axes, matrix, data.y, np.ones(len(data.y)) if data.weights is None else data.weights
-    )
+    weights = np.ones(len(data.y)) if data.weights is None else data.weights
+    return GridRows.on_axes(axes, matrix, data.y, weights, sequence_of(data, matrix))
 
 
 def _part_rows(schema: Schema, axes: Sequence[Axis], data: RegressionData) -> GridRows:
     rows = _grid_rows(axes, schema.encode(data.inputs, warn=False), data)
     # A pass takes its axes from the latents. A view of y would keep the whole part in memory.
-    return replace(rows, axes=(), y=data.y.copy(), may_cache=False)
+    return replace(rows, axes=(), y=data.y.copy(), sequence=None, may_cache=False)

@@ -5,6 +5,7 @@
 2. `reparameterisation`: the same parameters on other scales.
 3. `joint`: the centre as one formula of all its inputs.
 4. `noise`: the family and the spread about that centre.
-5. `equivalence`: which of the equations are one form.
-6. `final_fit`: the chosen equation on the full data, and the front as it is reported.
+5. `serial`: all of them weighed again, where the errors are alike along the rows.
+6. `equivalence`: which of the equations are one form.
+7. `final_fit`: the chosen equation on the full data, and the front as it is reported.
 """

@@ -109,6 +109,8 @@ def term_selection(
         formulas = [*formulas, *problem.suggested_terms(index, terms)]
         bundles = (bundle for formula in formulas for bundle in bundles_of(formula))
         design = partial(irls_design, problem.rows, irls.responses[index], irls.weights[index])
+        if problem.serial:
+            design = partial(_whitened_design, problem.rows, irls, index)
         return TermLibrary(bundles, design, len(problem.rows.names), allowed)
 
     return LibrarySelection([library(index, formulas) for index, formulas in enumerate(suggestions)])
@@ -127,6 +129,22 @@ def irls_design(
             design[start], design[start + 1 : stop] = jacobian(term, chunk.columns)
         design[-1] = response[index]
         yield design, weights[index]
+
+
+def _whitened_design(
+    rows: Rows, irls: IRLSProblem, index: int, terms: Sequence[Expression]
+) -> Iterator[tuple[Array, Array]]:
+    """Yield the `irls_design` of generalised least squares, under the dependence of the present residuals."""
+    order = rows.order[irls.weights[index, rows.order] > 0]
+    residuals, weights = irls.residuals[index, order], irls.weights[index, order]
+    process = rows.process(errors := residuals * np.sqrt(weights), order)
+    variance = np.mean(process.whiten(errors) ** 2) + 1e-300
+    rows = rows.take(order)
+    chunks = irls_design(rows, irls.responses[index, order], weights, terms)
+    for (chunk, _), (design, part) in zip(rows.chunks(), chunks, strict=True):
+        # Over the intercept's own filtered column, the intercept is again a column of ones.
+        intercept = process[chunk].whiten(np.sqrt(part))
+        yield process[chunk].whiten(design * np.sqrt(part)) / intercept, intercept**2 / variance
 
 
 @dataclass(frozen=True)

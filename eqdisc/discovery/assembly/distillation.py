@@ -14,6 +14,7 @@ from eqdisc.discovery.assembly.equivalence import has_same_form
 from eqdisc.discovery.assembly.joint import JointSearch, can_search_jointly, joint_inputs
 from eqdisc.discovery.assembly.noise import best_noise, is_plain_density, is_replaceable, with_plainest_family
 from eqdisc.discovery.assembly.reparameterisation import reparameterisations
+from eqdisc.discovery.assembly.serial import SerialContest
 from eqdisc.discovery.equation import Settings, has_levels
 from eqdisc.discovery.fitting.dispersion import Dispersion
 from eqdisc.discovery.fitting.fitted import FittedEquation, cheapest, constant_equation
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
     from eqdisc.gp import AdditiveGP
 
 _FINALISTS = 4
+# Terms that are enough for one Gram matrix.
+_PLAIN_INPUTS = 100
 # In nats.
 _SHORTER = 4.0
 _COUNTED_ROWS = 1000
@@ -77,7 +80,18 @@ class Distiller:
         equations += self._joint_equations(additive)
         equations += self._other_noise(additive)
         with progress.step("Refitting"):
-            return self._choose(components, equations)
+            return self._choose(components, self._serial_equations(components, equations) or equations)
+
+    def _serial_equations(
+        self, components: list[Distilled], equations: list[FittedEquation]
+    ) -> list[FittedEquation]:
+        model = self.model
+        # An input that the errors' drift hid from the GP may show in their innovations.
+        inputs = [(name,) for name in numeric_inputs(model.schema_)[:_PLAIN_INPUTS]]
+        centre = model.likelihood_.parameters[model.likelihood_.centre].name
+        sets = [*interactions(model), *((centre, names) for names in inputs)]
+        suggestions = suggest(model.likelihood_, sets, components, model.schema_)
+        return SerialContest(equations, model.likelihood_, suggestions, self.settings).equations()
 
     def _search_components(self) -> list[Distilled]:
         model, irls = self.model, in_groups(self.model, self.problem, self.irls)

@@ -10,6 +10,7 @@ from eqdisc.discovery.equation import Equation, for_print
 from eqdisc.discovery.fitting.dispersion import Dispersion
 from eqdisc.discovery.fitting.fitted import FittedEquation
 from eqdisc.discovery.fitting.problem import FitProblem
+from eqdisc.discovery.fitting.sandwich import widen
 from eqdisc.discovery.fitting.uncertainty import Uncertainty
 from eqdisc.discovery.validation.status import UNCHECKED, Diagnostics, Status, decide_status
 from eqdisc.formulas.constants import name_constants
@@ -66,6 +67,7 @@ class FrontEntry:
         freedom = max(rows - others, 1)
         fit = fitted.discounted(design_effect * rows / freedom)
         precisions = np.fmin(fit.standard_errors, (np.diag(fit.curvature) + 1e-300) ** -0.5)
+        fit = widen(fit, fitted)
         errors, checks = tuple(fit.standard_errors.tolist()), fitted.problem.violations(fitted.equation)
         return cls(
             fitted.predictor,

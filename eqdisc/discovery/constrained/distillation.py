@@ -83,6 +83,7 @@ def distil(
     if any(latent.has_known_part for latent in constraint_set.latents):
         remainder = replace(problem, known=tuple(map(freeze_constants, constraints.known)))
     guided = _distiller(model, remainder, latents, search, replace(settings, any_family=False)).run()
+    problem = replace(problem, serial=guided.front.current.problem.serial)
     latent = model.fitted_.posterior.latents[centre]
     assert isinstance(latent, StructuredLatent)
     targets = posterior_targets(latent, constraints) if len(problem.rows) < _FEW_ROWS else []

@@ -186,7 +186,7 @@ def constrain(problem: FitProblem, model: AdditiveGP, frame: pd.DataFrame) -> Fi
     constraints = EquationConstraints(
         constraint_set, posterior.verdicts, posterior.known_parts, weights.mean(axis=1), len(problem.rows)
     )
-    return ConstrainedProblem(problem.rows, table, constraints=constraints)
+    return ConstrainedProblem(problem.rows, table, serial=problem.serial, constraints=constraints)
 
 
 @dataclass(frozen=True)

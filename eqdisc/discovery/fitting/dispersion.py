@@ -58,7 +58,12 @@ def dispersion(equation: Equation, problem: FitProblem, inputs: Sequence[str]) -
             continue
         neighbourhoods = sample.rows.neighbourhoods(inputs, used)
         if neighbourhoods.neighbours.size:
-            dependence = neighbourhoods.dependence(g[used] / np.sqrt(h[used]))
+            errors = np.divide(g, np.sqrt(h), out=np.zeros_like(g), where=used)
+            if problem.serial:
+                # The problem allows for what follows from the sequence, so only the rest is a pattern.
+                order = sample.rows.order[used[sample.rows.order]]
+                errors[order] = sample.rows.process(errors[order], order).whiten(errors[order])
+            dependence = neighbourhoods.dependence(errors[used])
             estimates.append((dependence.design_effect, min(dependence.correlation, _MOST_SYSTEMATIC)))
     if not estimates:
         return Dispersion()

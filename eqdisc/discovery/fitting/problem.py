@@ -16,6 +16,7 @@ import numpy as np
 
 from eqdisc.arrays import Array
 from eqdisc.discovery.equation import Equation, untie
+from eqdisc.discovery.fitting.copula import SerialErrors, latent_jacobians, serial_errors
 from eqdisc.discovery.fitting.rows import CHUNK, Rows
 from eqdisc.formulas.constants import index_constants, name_constants
 from eqdisc.formulas.evaluation import evaluate, jacobian
@@ -97,11 +98,13 @@ class FitProblem:
     Attributes:
         table: All the rows at hand, held out or not. A formula must be defined on each.
         known: A part of each latent that the equations leave out, or none.
+        serial: Whether the loss allows for errors that are alike along the rows' sequence.
     """
 
     rows: Rows
     table: Rows
     known: tuple[Expression, ...] = ()
+    serial: bool = False
     _fitting: dict[Likelihood, Likelihood] = field(default_factory=dict, repr=False)
 
     constrained: ClassVar[bool] = False
@@ -119,7 +122,7 @@ class FitProblem:
         return training, self.on(self.rows.take(np.flatnonzero(test)))
 
     def unconstrained(self) -> "FitProblem":
-        return FitProblem(self.rows, self.table, self.known)
+        return FitProblem(self.rows, self.table, self.known, self.serial)
 
     def outcomes(self, likelihood: Likelihood) -> Array:
         """Return the target as it is fitted."""
@@ -154,7 +157,8 @@ class FitProblem:
 
     def misfit(self, likelihood: Likelihood, discount: float = 1.0) -> Objective:
         """Return the negative log-likelihood over `discount`, with its gradient and Fisher information."""
-        summand = partial(_quadratic, self._for_fitting(likelihood), self.table.target_size, self.known)
+        quadratic = _serial_quadratic if self.serial and self.rows.sequence is not None else _quadratic
+        summand = partial(quadratic, self._for_fitting(likelihood), self.table.target_size, self.known)
 
         def objective(trees: Sequence[Expression]) -> Quadratic:
             loss, gradient, curvature = self.rows.total(partial(summand, trees))
@@ -174,7 +178,20 @@ class FitProblem:
     def loss(self, equation: Equation) -> float:
         """Return the value of the `objective`."""
         likelihood = self._for_fitting(equation.likelihood)
-        return self.rows.total(partial(_loss, likelihood, self.table.target_size, self.known, equation))
+        loss = self.rows.total(partial(_loss, likelihood, self.table.target_size, self.known, equation))
+        return loss - self.serial_gain(equation) if self.serial else loss
+
+    def serial_errors(self, equation: Equation) -> list[SerialErrors]:
+        """Return the errors of the rows at hand, in sequence."""
+        return _serial_errors(self.known, equation, self.rows.sample(len(self.rows)))
+
+    def serial_design_effect(self, equation: Equation) -> float:
+        """Return how many successive rows count as one in a mean of its errors."""
+        return max([1.0, *(errors.process.design_effect for errors in self.serial_errors(equation))])
+
+    def serial_gain(self, equation: Equation) -> float:
+        """Return the nats by which the dependence of its errors lowers an equation's loss."""
+        return self.rows.total(partial(_serial_gain, self.known, equation))
 
     def objective(self, likelihood: Likelihood, discount: float = 1.0) -> Objective:
         """Return what a fit minimises: the `misfit`, plus any penalty for violating constraints."""
@@ -218,6 +235,35 @@ def _loss(
             latents = _with_known(known, chunk, equation.evaluate(chunk.columns, len(chunk)))
             loss += _Observations(chunk, likelihood, target_size).loss(latents)
     return loss
+
+
+def _serial_errors(known: Sequence[Expression], equation: Equation, rows: Rows) -> list[SerialErrors]:
+    latents = _with_known(known, rows, equation.evaluate(rows.columns, len(rows)))
+    return list(serial_errors(equation.likelihood, rows, latents))
+
+
+def _serial_gain(known: Sequence[Expression], equation: Equation, rows: Rows) -> float:
+    with np.errstate(all="ignore"):
+        return sum(errors.gain for errors in _serial_errors(known, equation, rows))
+
+
+def _serial_quadratic(
+    likelihood: Likelihood,
+    target_size: float,
+    known: Sequence[Expression],
+    trees: Sequence[Expression],
+    rows: Rows,
+) -> tuple[float, Array, Array]:
+    loss, gradient, curvature = _quadratic(likelihood, target_size, known, trees, rows)
+    if rows.sequence is None or not math.isfinite(loss):
+        return loss, gradient, curvature
+    latents, jacobians = latent_jacobians(likelihood, trees, rows)
+    latents, curvature = _with_known(known, rows, latents), np.zeros_like(curvature)
+    information = likelihood.score(rows.y, latents)[1] * (1.0 if rows.weights is None else rows.weights)
+    for errors in serial_errors(likelihood, rows, latents):
+        slope, own = errors.derivatives(jacobians, information)
+        loss, gradient, curvature = loss - errors.gain, gradient - slope, curvature + own
+    return loss, gradient, curvature
 
 
 def _quadratic(

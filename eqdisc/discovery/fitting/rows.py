@@ -9,7 +9,9 @@ import numpy as np
 
 from eqdisc.arrays import Array
 from eqdisc.data import RegressionData, SampledTable, Schema
+from eqdisc.data.autoregression import Autoregression
 from eqdisc.data.dependence import Neighbourhoods
+from eqdisc.data.sequence import is_monotonic, sequence_of
 from eqdisc.formulas.domain import is_safe_nearby, stretch
 from eqdisc.formulas.evaluation import Columns
 from eqdisc.formulas.expression import Expression, variables
@@ -22,12 +24,17 @@ CHUNK = 16_384
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Encoded inputs, shape (rows, inputs), the target, and any weights, whose mean is about 1."""
+    """Encoded inputs, shape (rows, inputs), the target, and any weights, whose mean is about 1.
+
+    Attributes:
+        sequence: Keys that put the rows in sequence, if they have one.
+    """
 
     names: tuple[str, ...]
     matrix: Array
     y: Array
     weights: Array | None = None
+    sequence: Array | None = None
     # Rival equations ask the same of the rows again and again.
     _samples: dict[int, "Rows"] = field(default_factory=dict, init=False)
     _ranges: dict[str, tuple[float, float, float]] = field(default_factory=dict, init=False)
@@ -45,7 +52,23 @@ class Rows:
 
     def take(self, index: Array | slice) -> "Rows":
         matrix = self.matrix[index] if isinstance(index, slice) else self.matrix.T[:, index].copy().T
-        return Rows(self.names, matrix, self.y[index], None if self.weights is None else self.weights[index])
+        weights, sequence = (None if part is None else part[index] for part in (self.weights, self.sequence))
+        return Rows(self.names, matrix, self.y[index], weights, sequence)
+
+    @cached_property
+    def order(self) -> Array:
+        """The rows' indices, in sequence."""
+        return np.arange(len(self.y)) if self.sequence is None else np.argsort(self.sequence, kind="stable")
+
+    def process(self, errors: Array, index: Array) -> Autoregression:
+        """Return the autoregression of the errors of the rows at `index`, which are in sequence."""
+        if self.sequence is None:
+            return Autoregression(np.arange(len(index)))
+        return Autoregression.fit(errors, self.sequence[index])
+
+    def is_sorted_by(self, names: Sequence[str]) -> bool:
+        """Tell whether the sequence follows one of these inputs."""
+        return any(is_monotonic(self.columns[name][self.order]) for name in names)
 
     def sample_index(self, count: int) -> Array | slice:
         """Return the indices of at most `count` random rows, the same in every call."""
@@ -116,7 +139,8 @@ class FullData(Rows):
 
 def encode(schema: Schema, names: Sequence[str], data: RegressionData, warn: bool = True) -> Rows:
     """Return a table's rows in these inputs."""
-    return Rows(tuple(names), schema.encode(data.inputs, names, warn), data.y, data.weights)
+    matrix = schema.encode(data.inputs, names, warn)
+    return Rows(tuple(names), matrix, data.y, data.weights, sequence_of(data, matrix))
 
 
 def full_data(table: SampledTable, schema: Schema, at_hand: Rows, names: Sequence[str]) -> Rows:
@@ -129,6 +153,7 @@ def full_data(table: SampledTable, schema: Schema, at_hand: Rows, names: Sequenc
         at_hand.matrix,
         at_hand.y,
         at_hand.weights,
+        at_hand.sequence,
         at_hand=at_hand,
         parts=parts,
         count=table.count,

@@ -1,7 +1,7 @@
 """A result's rows: kept in memory, saved only on request, and recognised when they are given again."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
 from typing import Any
@@ -25,13 +25,18 @@ _TOLERANCE = 1e-11
 
 @dataclass(frozen=True, eq=False)
 class Training:
-    """How a table became rows, by the arguments of `discover`, and a fingerprint of them."""
+    """How a table became rows, by the arguments of `discover`, and a fingerprint of them.
+
+    Attributes:
+        serial: Whether the fit allowed for errors that are alike along the rows' sequence.
+    """
 
     weights: str | None
     validation: str | None
     seed: int
     fingerprint: Array
     omissions: Omissions
+    serial: bool
 
     def at_hand(self) -> "TrainingRows":
         raise InputError(
@@ -45,7 +50,8 @@ class Training:
             self.seed,
             self.fingerprint,
             self.omissions,
-            problem,
+            self.serial,
+            replace(problem, serial=self.serial),
             test,
             full_rows,
         )
@@ -71,26 +77,34 @@ class Training:
         return self.with_rows(FitProblem(rows, rows), used.split.test, full_rows_of(table, schema))
 
     def to_state(self, with_rows: bool) -> dict[str, Any]:
-        state = {name: getattr(self, name) for name in ("weights", "validation", "seed", "fingerprint")}
+        state = {
+            name: getattr(self, name) for name in ("weights", "validation", "seed", "fingerprint", "serial")
+        }
         state["omissions"] = self.omissions.to_json()
         if not with_rows:
             return {**state, "rows": None}
         rows, test = self.at_hand().problem.rows, self.at_hand().test
-        saved = {"matrix": rows.matrix, "y": rows.y, "weights": rows.weights}
+        saved = {"matrix": rows.matrix, "y": rows.y, "weights": rows.weights, "sequence": rows.sequence}
         return {**state, "rows": {**saved, "test": test if test.any() else None}}
 
     @staticmethod
     def from_state(state: dict[str, Any], schema: Schema) -> "Training":
         omissions = Omissions.from_json(state.get("omissions", {}))
         training = Training(
-            state["weights"], state["validation"], state["seed"], state["fingerprint"], omissions
+            state["weights"],
+            state["validation"],
+            state["seed"],
+            state["fingerprint"],
+            omissions,
+            bool(state.get("serial")),
         )
         if training.fingerprint.shape != (len(schema.names) + 2, 4):
             raise ValueError("The fingerprint does not match the schema.")
         if not (saved := state["rows"]):
             return training
         names, count = schema.names, len(saved["y"])
-        rows = Rows(names, saved["matrix"].reshape(count, len(names)), saved["y"], saved["weights"])
+        matrix = saved["matrix"].reshape(count, len(names))
+        rows = Rows(names, matrix, saved["y"], saved["weights"], saved.get("sequence"))
         test = np.zeros(count, dtype=bool) if saved["test"] is None else saved["test"]
         return training.with_rows(FitProblem(rows, rows), test, rows_at_hand)
 

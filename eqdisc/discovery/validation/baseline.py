@@ -45,6 +45,12 @@ class Baseline:
 
     def lag(self, equation: Equation, gp_nll: float | None) -> float:
         """Return the nats by which it trails a GP with this mean negative log-likelihood, or 0."""
+        if self.training.serial:
+            # The GP's score is of independent rows, and dependent ones are worth fewer.
+            independent = Baseline(
+                *(replace(problem, serial=False) for problem in (self.training, self.test))
+            )
+            return independent.lag(equation, gp_nll) / self.training.serial_design_effect(equation)
         if gp_nll is None or self._loss(equation) <= (gp_loss := gp_nll * len(self.test.rows)):
             return 0.0
         return max(self._rescaled_loss(equation) - gp_loss, 0.0)
@@ -64,7 +70,9 @@ class Baseline:
 
     def _loss(self, equation: Equation) -> float:
         nll = self.test.mean_nll(equation)
-        return nll * len(self.test.rows) if nll is not None and math.isfinite(nll) else math.inf
+        if nll is None or not math.isfinite(nll):
+            return math.inf
+        return nll * len(self.test.rows) - (self.test.serial_gain(equation) if self.training.serial else 0.0)
 
     def _rescaled_loss(self, equation: Equation) -> float:
         from scipy.optimize import minimize_scalar

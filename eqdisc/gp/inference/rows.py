@@ -31,6 +31,7 @@ class GridRows:
     """Inputs as positions on their axes' grids, shape (inputs, rows), with each row's outcome and weight.
 
     Attributes:
+        sequence: Keys that put the rows in sequence, if they have one.
         may_cache: False for one part among many, which must not fill the memory with caches of its own.
     """
 
@@ -38,22 +39,28 @@ class GridRows:
     positions: Array
     y: Array
     weights: Array
+    sequence: Array | None = None
     may_cache: bool = True
 
     @classmethod
-    def on_axes(cls, axes: Sequence[Axis], matrix: Array, y: Array, weights: Array) -> "GridRows":
+    def on_axes(
+        cls, axes: Sequence[Axis], matrix: Array, y: Array, weights: Array, sequence: Array | None = None
+    ) -> "GridRows":
         """Locate the rows of an encoded matrix on these axes."""
         positions = np.zeros(matrix.shape[::-1], dtype=np.float32)
         for axis in axes:
             positions[axis.column] = axis.positions(matrix[:, axis.column])
-        return cls(tuple(axes), positions, y, weights)
+        return cls(tuple(axes), positions, y, weights, sequence)
 
     def __len__(self) -> int:
         return len(self.y)
 
     def __getitem__(self, rows: Array | slice) -> "GridRows":
         positions = self.positions[:, rows] if isinstance(rows, slice) else self.positions.take(rows, axis=1)
-        return replace(self, positions=positions, y=self.y[rows], weights=self.weights[rows])
+        sequence = None if self.sequence is None else self.sequence[rows]
+        return replace(
+            self, positions=positions, y=self.y[rows], weights=self.weights[rows], sequence=sequence
+        )
 
     @property
     def parts(self) -> Parts["GridRows"]:

@@ -16,6 +16,7 @@ from eqdisc.gp.inference.rows import AnyRows, GridRows
 from eqdisc.gp.inference.solver import FINE, ROUGH, SolverEffort, VariationalFit, solve
 from eqdisc.gp.selection.dense import DenseFallback
 from eqdisc.gp.selection.screening import screen
+from eqdisc.gp.selection.serial import allow_for_sequence
 from eqdisc.gp.selection.stepwise import select
 from eqdisc.gp.selection.waves import screen_waves
 from eqdisc.likelihoods import Factor, Likelihood
@@ -56,12 +57,14 @@ def train(
     start: Initialiser = constant_latents,
     dense: bool = False,
     waves: bool = False,
+    serial: bool = False,
 ) -> Posterior:
     """Fit a latent for each parameter. The likelihood's factors share nothing, so each is fitted alone.
 
     Args:
         dense: Whether a dense kernel may take the place of crowded terms.
         waves: Whether terms may be waves.
+        serial: Whether to allow for errors that are alike along the rows' sequence.
     """
     fitted: list[Latent] = []
     sample_effort = replace(ROUGH, rounds=effort.rounds)
@@ -74,7 +77,10 @@ def train(
             for sample in _growing_samples(observed, rng):
                 latents = _search(sample, factor, latents, max_order, sample_effort, fallback, waves).latents
             fit = _search(observed, factor, latents, max_order, effort, fallback, waves)
-            fitted += _with_ceilings(fallback.choose(fit), factor)
+            fit = fallback.choose(fit)
+            if serial:
+                fit = allow_for_sequence(observed, factor, fit, effort, reselect=True)
+            fitted += _with_ceilings(fit, factor)
     return Posterior(likelihood, tuple(fitted))
 
 
@@ -82,8 +88,9 @@ def refit_posterior(rows: AnyRows, posterior: Posterior) -> Posterior:
     """Return the optimal posterior on these rows, for the same kernels."""
     latents: list[Latent] = []
     for factor in posterior.likelihood.for_fitting(rows.local.y).factors:
-        fit = solve(factor_rows(rows, factor), factor, posterior.latents[factor.latents], FINE)
-        latents += _with_ceilings(fit, factor)
+        observed = factor_rows(rows, factor)
+        fit = solve(observed, factor, posterior.latents[factor.latents], FINE)
+        latents += _with_ceilings(allow_for_sequence(observed, factor, fit, FINE), factor)
     return replace(posterior, latents=tuple(latents))
 
 
