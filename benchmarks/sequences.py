@@ -12,12 +12,12 @@ from eqdisc.formulas.parsing import parse
 
 CORRELATIONS = (0.5, 0.8, 0.9, 0.95, 0.99)
 FIRST_SEED, RUNS, FITS = 1000, 8, 200
-# Each with the noise's sd. The inputs a, b and c have a mean of 5 and an sd of 1, and t runs from 0 to 10.
+# Each with the noise's sd, and the mean of the inputs a, b and c. Their sd is 1, and t runs from 0 to 10.
 LAWS = (
-    ("1.7*a + 0.6*b + 3.3", 0.5),
-    ("0.37*a*b", 0.5),
-    ("0.43*a**2/b", 0.2),
-    ("7.3*exp(-0.37*t)", 0.2),
+    ("1.7*a + 0.6*b + 3.3", 0.5, 0),
+    ("0.37*a*b", 0.5, 5),
+    ("0.43*a**2/b", 0.2, 5),
+    ("7.3*exp(-0.37*t)", 0.2, 5),
 )
 
 
@@ -54,8 +54,8 @@ def no_law(correlation: float, seeds: range) -> None:
 def true_laws(correlation: float, seeds: range) -> None:
     """The inputs are as persistent as the noise."""
     recovered = laws = wrong = 0
-    for (text, sd), seed in zip(LAWS, seeds, strict=False):
-        rng, table = np.random.default_rng(seed), independent_series(seed + 10**6, 400, correlation) + 5
+    for (text, sd, mean), seed in zip(LAWS, seeds, strict=False):
+        rng, table = np.random.default_rng(seed), independent_series(seed + 10**6, 400, correlation) + mean
         table = table.assign(t=np.linspace(0, 10, 400)) if "t" in text else table
         case = exact_case(parse(text, set(table)), table)
         table["y"] = case.truth + sd * series(rng, 400, correlation)

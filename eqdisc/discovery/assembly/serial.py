@@ -117,14 +117,16 @@ class SerialContest:
         """Return the formulas of all equations whose latents have the same scales. Spreads get none."""
         likelihood, centre = leader.likelihood, leader.likelihood.centre
         sources = [(self.likelihood, self.suggestions)]
-        sources += [(f.likelihood, [[unsnap(tree)] for tree in f.trees]) for f in self.independent]
+        sources += [(f.likelihood, [[unsnap(tree)] for tree in f.equation.latents]) for f in self.independent]
         formulas: list[list[Expression]] = [[] for _ in range(centre + 1)]
         for family, offers in sources:
             if family.centre_link == likelihood.centre_link:
                 formulas[centre] += offers[family.centre]
             for index in range(centre if family.atoms == likelihood.atoms else 0):
                 formulas[index] += offers[index]
-        formulas = with_present_terms(formulas, leader.trees[: centre + 1], self.settings.max_order)
+        formulas = with_present_terms(
+            formulas, leader.equation.latents[: centre + 1], self.settings.max_order
+        )
         return [*formulas, *([] for _ in leader.trees[centre + 1 :])]
 
     def _with_spreads(self, choice: Trees, leader: FittedEquation) -> Iterator[Trees]:

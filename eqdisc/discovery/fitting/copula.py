@@ -23,8 +23,8 @@ from eqdisc.formulas.expression import Expression
 from eqdisc.likelihoods import Factor, Likelihood
 from eqdisc.likelihoods.links import IDENTITY
 
-# Six standard deviations, beyond which a probability near 1 has too few digits for a derivative.
-_TAIL = 1e-9
+# Beyond this, a probability near 1 has too few digits for a derivative.
+_TAIL_SCORE = 6.0
 # Of a finite difference, in a row's standard deviations.
 _STEP = 1e-4
 
@@ -44,6 +44,10 @@ class SerialErrors:
     outcome: Array
     latents: Array
     root_weights: Array
+
+    def take(self, marked: Array) -> "SerialErrors":
+        arrays = self.index, self.outcome, self.latents, self.root_weights
+        return SerialErrors(self.factor, self.rows, *(array[..., marked] for array in arrays))
 
     @cached_property
     def scores(self) -> Array:
@@ -125,7 +129,7 @@ class SerialErrors:
         share = density.cdf(self.outcome, *values)
         if density.discrete:
             share = share - np.exp(density.log_prob(self.outcome, *latents)) / 2
-        return self.root_weights * special.ndtri(np.clip(share, _TAIL, 1 - _TAIL))
+        return self.root_weights * special.ndtri(share)
 
 
 def latent_jacobians(likelihood: Likelihood, trees: Sequence[Expression], rows: Rows) -> tuple[Array, Array]:
@@ -146,4 +150,7 @@ def serial_errors(likelihood: Likelihood, rows: Rows, latents: Array) -> Iterato
         observed, outcome = factor.observe(rows.y[rows.order])
         index = rows.order[observed]
         root_weights = np.ones(len(index)) if rows.weights is None else np.sqrt(rows.weights[index])
-        yield SerialErrors(factor, rows, index, outcome, latents[factor.latents][:, index], root_weights)
+        errors = SerialErrors(factor, rows, index, outcome, latents[factor.latents][:, index], root_weights)
+        # Rows beyond the tails count as independent. Their scores would be alike for want of digits.
+        inside = np.abs(errors.scores) < _TAIL_SCORE * root_weights
+        yield errors if inside.all() else errors.take(inside)

@@ -187,7 +187,8 @@ class FitProblem:
 
     def serial_design_effect(self, equation: Equation) -> float:
         """Return how many successive rows count as one in a mean of its errors."""
-        return max([1.0, *(errors.process.design_effect for errors in self.serial_errors(equation))])
+        effects = (errors.process.design_effect for errors in self.serial_errors(equation))
+        return min(max([1.0, *effects]), len(self.rows))
 
     def serial_gain(self, equation: Equation) -> float:
         """Return the nats by which the dependence of its errors lowers an equation's loss."""
