@@ -22,6 +22,7 @@ from eqdisc.discovery.assembly.final_fit import FrontEntry, final_front
 from eqdisc.discovery.constrained.distillation import distil
 from eqdisc.discovery.constrained.problem import constrain
 from eqdisc.discovery.equation import Equation, Settings
+from eqdisc.discovery.fitting.fitted import FittedEquation
 from eqdisc.discovery.fitting.problem import FitProblem, fitting_numerics
 from eqdisc.discovery.fitting.rows import encode, full_data
 from eqdisc.discovery.fitting.sandwich import dependence_notes
@@ -168,19 +169,29 @@ def _search(
     seed: int,
 ) -> tuple["_Run", Distillation]:
     """Search, and again without any rows that prove to have spoiled that. Then let the harmless return."""
-    for _ in range(MAX_ROUNDS):
+
+    def attempt(rows: UsedRows) -> tuple[_Run, Distillation, FittedEquation]:
         run = _start(rows, gp, checkpoint)
         distillation = run.distil(engines, settings, seed)
-        if serial := distillation.front.current.problem.serial:
-            run = _Run(run.rows, run.gp, serial)
-        distillation = run.veto(distillation)
-        fitted = distillation.front.current
+        return run, distillation, distillation.front.current
+
+    run, distillation, fitted = attempt(rows)
+    for _ in range(MAX_ROUNDS - 1):
         if (rows := run.rows.without_spoilers(fitted, run.gp.schema_)) is run.rows:
             break
         log.info("Searching again, without rows that may have bent the equation.")
-    rows = run.rows.restore(fitted, run.gp.schema_, [run.gp.likelihood_, fitted.likelihood])
+        run, distillation, fitted = attempt(rows)
+    if (rows := run.rows.with_telling(fitted, run.gp.schema_)) is not run.rows:
+        log.info("Searching again, with rows that proved to be sound.")
+        run, distillation, fitted = attempt(rows)
+    if serial := fitted.problem.serial:
+        run = _Run(run.rows, run.gp, serial)
+    # Only now, since a bad row among those held out would speak against any equation.
+    distillation = run.veto(distillation)
+    chosen = distillation.front.current
+    rows = run.rows.restore(fitted, run.gp.schema_, [run.gp.likelihood_, chosen.likelihood])
     run = run if rows is run.rows else _Run(rows, run.gp, serial)
-    run.notes += dependence_notes(fitted, serial)
+    run.notes += dependence_notes(chosen, serial)
     for note in run.notes:
         log.info(note)
     return run, distillation

@@ -22,6 +22,7 @@ from eqdisc.discovery.fitting.rows import encode
 from eqdisc.discovery.fitting.sandwich import dependence_notes
 from eqdisc.discovery.result.discovery import Discovery
 from eqdisc.discovery.validation.baseline import Baseline
+from eqdisc.discovery.validation.outliers import gross_errors
 from eqdisc.discovery.validation.scores import HeldOut
 from eqdisc.discovery.validation.splits import Split
 from eqdisc.discovery.validation.status import Diagnostics
@@ -158,10 +159,11 @@ def _without_outliers(
 ) -> tuple[UsedRows, FittedEquation]:
     fitted = fit(rows)
     for _ in range(MAX_ROUNDS - 1):
-        if (fewer := rows.without_spoilers(fitted, schema)) is rows:
+        if (fewer := rows.without(gross_errors(fitted, schema, rows.table.sample))) is rows:
             break
         rows, fitted = fewer, fit(fewer)
-    return rows.restore(fitted, schema, [fitted.likelihood]), fitted
+    restored = rows.restore(fitted, schema, [fitted.likelihood])
+    return restored, fitted if restored is rows else fit(restored)
 
 
 def _fit(forms: Forms, likelihood: Likelihood, problem: FitProblem, seed: int) -> FittedEquation:

@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 
 import eqdisc
+from eqdisc.data import sample_table
+from eqdisc.data.omissions import isolated_rows
 
 
 def plane(rows=150):
@@ -126,3 +128,10 @@ def test_a_large_table_loses_its_bad_rows_in_every_part(small_samples):
     table.loc[1::50, "y"], table.loc[2::50, "b"] = -99, -99
     bad = (table.index % 1000 == 0) | (table.y == -99) | (table.b == -99)
     check_plane(discover(table, likelihood="gaussian"), table[~bad])
+
+
+def test_a_cell_a_tenth_of_its_size_earns_no_term():
+    table = plane(40)
+    table.loc[(table.a - 4).abs().idxmin(), "a"] /= 10
+    assert not isolated_rows(sample_table(table, "y"))
+    check_plane(discover(table), table[table.a > 1])

@@ -1,9 +1,11 @@
-"""Gross errors: rows whose errors stand apart from those of all the others.
+"""Rows that bend an equation: by an error that stands apart from all others, or by earning a term alone.
 
 No size of error is gross in itself. The test is of the gap to the others' tail, which may be any power law.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from enum import Enum
+from functools import cached_property
 
 import numpy as np
 
@@ -13,96 +15,165 @@ from eqdisc.data.omissions import MAX_OUTLIERS, ROWS_PER_OUTLIER, Omission, Outl
 from eqdisc.data.tails import count_isolated, gap_probability
 from eqdisc.discovery.fitting.fitted import FittedEquation
 from eqdisc.discovery.fitting.rows import Rows, encode
-from eqdisc.formulas.evaluation import evaluate, jacobian
+from eqdisc.formulas.constants import index_constants
+from eqdisc.formulas.evaluation import jacobian
 
 # The risk that noise with a power-law tail loses a row. With lighter tails it is far less.
 _LEVEL = 0.02
+# That for a row which was a suspect before its error was known, and had to have the greatest of all as well.
+_SUSPECT_LEVEL = 0.1
 # More errors than this, and than a hundredth of them all, are a heavy tail, which the likelihood describes.
 _FEW_OUTLIERS = 3
 # Relative to the target: more than a formula loses to rounding, and less than any slip of a hand.
 _ROUNDING = 1e-8
+# A constant that lies fewer standard errors from 0 would not have paid for its term.
+_EARNED = 4.0
+# At each end: the share of the sizes among which a bad row may be.
+_TRIMMED = 0.02
 _LEVERAGE_ROWS = 4000
+# Far below the curvature of any constant that rows determine.
+_RIDGE = 1e-14
+
+
+class Agreement(Enum):
+    """How a row that a fit did not see lies to its equation."""
+
+    ON = "as near as the others"
+    TELLING = "further off than any other, but within their tail"
+    OFF = "grossly off"
 
 
 def gross_errors(fitted: FittedEquation, schema: Schema, data: RegressionData) -> list[Outlier]:
     """Return the rows whose errors stand apart. A count or an amount with a point mass has none such."""
-    if not _is_density(fitted):
+    if not _is_density(fitted) or (count := len(data.y)) < ROWS_PER_OUTLIER:
         return []
-    errors = _errors(fitted, encode(schema, fitted.equation.inputs, data, warn=False), in_fit=True)
-    order, count = np.argsort(-errors), len(errors)
+    errors = _Residuals(fitted, schema, data).log_studentised(in_fit=True)
+    order, inputs = np.argsort(-errors), _plain_inputs(fitted, schema)
     most = min(max(_FEW_OUTLIERS, count // 100), MAX_OUTLIERS, count // ROWS_PER_OUTLIER)
-    columns = [schema[name] for name in fitted.equation.inputs]
-    inputs = [column.name for column in columns if column.name in data.inputs and not column.categories]
     return [Outlier.of_row(data, row, inputs) for row in order[: count_isolated(errors[order], most, _LEVEL)]]
 
 
-def lie_off(
+def sole_supports(fitted: FittedEquation, schema: Schema, data: RegressionData) -> list[Outlier]:
+    """Return the rows that have earned a term alone. The term hides their errors."""
+    if not _is_density(fitted) or len(data.y) < ROWS_PER_OUTLIER:
+        return []
+    inputs = _plain_inputs(fitted, schema)
+    return [
+        Outlier.of_row(data, row, inputs) for row in _Residuals(fitted, schema, data).sole_supports(inputs)
+    ]
+
+
+def agreements(
     fitted: FittedEquation, schema: Schema, data: RegressionData, suspects: Sequence[Omission]
-) -> list[bool]:
-    """Tell for each suspect, none of which the fit saw, whether its error is gross beside the others."""
+) -> Iterator[Agreement]:
+    """Judge each suspect, none of which the fit saw, beside the other rows."""
     marks = [suspect.marks(data) for suspect in suspects]
     seen = ~np.logical_or.reduce(marks)
-    errors = _errors(fitted, encode(schema, fitted.equation.inputs, data, warn=False), in_fit=seen)
+    if _is_density(fitted):
+        errors = _Residuals(fitted, schema, data).log_studentised(seen)
+    else:
+        errors = _log_surprises(fitted, encode(schema, fitted.equation.inputs, data, warn=False))
     others = -np.sort(-errors[seen])
-    worst = [errors[rows].max(initial=-np.inf) for rows in marks]
-    return [bool(e > others[0] and gap_probability(np.append(e, others)) < _LEVEL / 2) for e in worst]
+    for worst in (errors[mark].max(initial=-np.inf) for mark in marks):
+        if worst <= others[0]:
+            yield Agreement.ON
+        else:
+            yield (
+                Agreement.OFF
+                if gap_probability(np.append(worst, others)) < _SUSPECT_LEVEL
+                else Agreement.TELLING
+            )
+
+
+def _plain_inputs(fitted: FittedEquation, schema: Schema) -> list[str]:
+    return [name for name in fitted.equation.inputs if name in schema.sources and not schema[name].categories]
 
 
 def _is_density(fitted: FittedEquation) -> bool:
     return not fitted.likelihood.atoms and not fitted.likelihood.density.discrete
 
 
-def _errors(fitted: FittedEquation, rows: Rows, in_fit: Array | bool) -> Array:
-    """Return the logarithm of each row's studentised error, or of the root of its surprise.
+def _log_surprises(fitted: FittedEquation, rows: Rows) -> Array:
+    """Return the logarithm of the root of each row's deviance, which for a Gaussian is like its error."""
+    surprise = -fitted.likelihood.log_prob(rows.y, fitted.problem.on(rows).latents(fitted.equation))
+    return _finite(np.log1p(surprise - np.nanmin(surprise)) / 2)
+
+
+class _Residuals:
+    """The centre's errors in some rows, as those of a linear least-squares problem.
 
     The equation's own spread is not used, since a gross error may have earned a term in that.
     """
-    if not _is_density(fitted):
-        latents = fitted.problem.on(rows).latents(fitted.equation)
-        surprise = -fitted.likelihood.log_prob(rows.y, latents)
-        return _finite(np.log1p(surprise - np.nanmin(surprise)) / 2)
-    centre, derivatives = jacobian(fitted.centre, rows.columns)
-    size = fitted.problem.table.target_size
-    rounding = _ROUNDING * (np.abs(rows.y) + size)
-    residuals = np.maximum(np.abs(rows.y - centre), rounding)
 
-    def log_scale(power: float) -> Array:
-        return power * np.log(np.abs(centre) + _ROUNDING * size)
+    def __init__(self, fitted: FittedEquation, schema: Schema, data: RegressionData) -> None:
+        rows = encode(schema, fitted.equation.inputs, data, warn=False)
+        self._fitted, self._rows, self._floor = fitted, rows, _ROUNDING * fitted.problem.table.target_size
+        centre = jacobian(fitted.centre, rows.columns)[0]
+        self._rounding = _ROUNDING * np.abs(rows.y) + self._floor
+        self._log_errors = np.log(np.maximum(np.abs(rows.y - centre), self._rounding))
+        # Against the geometric mean, a tenth is as far off as ten times.
+        observed = np.where(np.sign(rows.y) == np.sign(centre), rows.y, centre)
+        log_sizes = (np.log(np.abs(centre) + self._floor) + np.log(np.abs(observed) + self._floor)) / 2
+        self._power = _growth(log_sizes, self._log_errors)
+        self._log_scales = self._power * log_sizes
 
-    # Noise may be even, grow as a count's does, or be relative.
-    power = min(
-        (0.0, 0.5, 1.0),
-        key=lambda p: (
-            np.nanmean(log_scale(p), where=np.isfinite(centre))
-            + np.nanmedian(np.log(residuals) - log_scale(p))
-        ),
-    )
-    training = fitted.problem.rows.sample(_LEVERAGE_ROWS)
-    weights = (np.abs(evaluate(fitted.centre, training.columns)) + _ROUNDING * size) ** -power
-    design = (
-        jacobian(fitted.centre, training.columns)[1]
-        * weights
-        * np.sqrt(len(fitted.problem.rows) / len(training))
-    )
-    leverage = _leverage(design, derivatives / np.exp(log_scale(power)))
-    # A row that was held out has a leverage too, but it may exceed 1.
-    variance = np.where(in_fit & (leverage < 1), np.maximum(1 - leverage, 0.01), 1 + leverage)
-    errors = _finite(np.log(residuals) - log_scale(power) - np.log(variance) / 2)
-    # However exact the others are, an error of rounding is not gross.
-    return np.where(residuals > rounding, errors, np.minimum(errors, np.median(errors)))
+    def _linearised(self, rows: Rows) -> tuple[Array, Array]:
+        """Return the weighted Jacobian, shape (constants, rows), and the weighted residuals."""
+        centre, derivatives = jacobian(self._fitted.centre, rows.columns)
+        weights = ((np.abs(centre) + self._floor) / self._floor) ** -self._power / self._floor
+        design, residuals = (
+            np.nan_to_num(x * weights, posinf=0, neginf=0) for x in (derivatives, rows.y - centre)
+        )
+        return design, residuals
+
+    @cached_property
+    def _training(self) -> Rows:
+        return self._fitted.problem.rows.sample(_LEVERAGE_ROWS)
+
+    def log_studentised(self, in_fit: Array | bool) -> Array:
+        root = _covariance_root(self._linearised(self._training)[0])
+        leverage = np.nan_to_num(((root @ self._linearised(self._rows)[0]) ** 2).sum(axis=0), posinf=0)
+        leverage *= len(self._training) / len(self._fitted.problem.rows)
+        # A row that was held out has a leverage too, but it may exceed 1.
+        variance = np.where(in_fit & (leverage < 1), np.maximum(1 - leverage, 0.01), 1 + leverage)
+        errors = _finite(self._log_errors - self._log_scales - np.log(variance) / 2)
+        # However exact the others are, an error of rounding is not gross.
+        is_rounding = self._log_errors <= np.log(self._rounding)
+        return np.where(is_rounding, np.minimum(errors, np.median(errors)), errors)
+
+    def sole_supports(self, inputs: Iterable[str]) -> list[int]:
+        """Return the rows at the ends of these inputs without which a constant could as well be 0."""
+        columns, (design, residuals) = self._rows.columns, self._linearised(self._rows)
+        ends = {int(end(columns[name])) for name in inputs for end in (np.argmin, np.argmax)}
+        values = np.array([constant.value for constant in index_constants([self._fitted.centre])[1]])
+        root, supports = _covariance_root(design), []
+        # Such a row holds more than half of what is known of some combination of the constants.
+        for row in (row for row in sorted(ends) if np.sum((root @ design[:, row]) ** 2) > 0.5):
+            rest, errors = np.delete(design, row, axis=1), np.delete(residuals, row)
+            reduced = _covariance_root(rest)
+            step = reduced.T @ (reduced @ (rest @ errors))
+            noise = np.sum((errors - step @ rest) ** 2) / max(len(errors) - len(values), 1)
+            before, after = (root**2).sum(axis=0), (reduced**2).sum(axis=0)
+            if ((after > 2 * before) & ((values + step) ** 2 < _EARNED**2 * noise * after)).any():
+                supports.append(row)
+        return supports
 
 
-def _leverage(design: Array, derivatives: Array) -> Array:
-    """Return jᵀ(JJᵀ)⁺j for each column j of the derivatives, given J of shape (constants, rows)."""
-    design = np.nan_to_num(design, posinf=0, neginf=0)
-    if not (peaks := np.abs(design).max(axis=1, keepdims=True, initial=0)).any():
-        return np.zeros(derivatives.shape[1])
+def _growth(log_sizes: Array, log_errors: Array) -> float:
+    """Return the power of the size with which errors grow: 0 for even noise, and 1 for relative noise."""
+    low, high = np.nanquantile(log_sizes, [_TRIMMED, 1 - _TRIMMED], method="nearest")
+    inner = (low < log_sizes) & (log_sizes < high) & np.isfinite(log_errors)
+    sizes = log_sizes[inner] - log_sizes[inner].sum() / max(inner.sum(), 1)
+    return float(np.clip(sizes @ log_errors[inner] / (sizes @ sizes + _RIDGE), 0, 1))
+
+
+def _covariance_root(design: Array) -> Array:
+    """Return R with RᵀR = (JJᵀ)⁻¹, for J of shape (constants, rows)."""
+    peaks = np.abs(design).max(axis=1, initial=0)
     peaks[peaks == 0] = 1
-    vectors, sizes, _ = np.linalg.svd(design / peaks, full_matrices=False)
-    used = sizes > 1e-10 * sizes[0]
-    return np.nan_to_num(
-        (((vectors[:, used] / sizes[used]).T @ (derivatives / peaks)) ** 2).sum(axis=0), posinf=0
-    )
+    scaled = design / peaks[:, None]
+    curvatures, directions = np.linalg.eigh(scaled @ scaled.T)
+    return (directions / np.sqrt(np.maximum(curvatures, 0) + _RIDGE)).T / peaks
 
 
 def _finite(errors: Array) -> Array:

@@ -12,11 +12,11 @@ from eqdisc.data.sizes import MIN_ROWS
 from eqdisc.discovery.equation import Equation
 from eqdisc.discovery.fitting.fitted import FittedEquation
 from eqdisc.discovery.validation.gaps import harmful_gaps, predictor, sources_of, with_imputations
-from eqdisc.discovery.validation.outliers import gross_errors, lie_off
+from eqdisc.discovery.validation.outliers import Agreement, agreements, gross_errors, sole_supports
 from eqdisc.discovery.validation.splits import Split, carry_split, choose_split
 from eqdisc.likelihoods import Likelihood
 
-# Searches in all. One bad row can hide a lesser one, but seldom a third.
+# Fits that look for spoilers. One bad row can hide a lesser one, but seldom a third.
 MAX_ROUNDS = 3
 
 
@@ -53,10 +53,12 @@ class UsedRows:
         return self if dropped is self.omissions.dropped else replace(self, omissions=Omissions(dropped))
 
     def without_spoilers(self, fitted: FittedEquation, schema: Schema) -> "UsedRows":
-        """Leave out the gaps that an equation cannot bear, or if there are none, its gross errors."""
+        """Leave out the gaps that an equation cannot bear, or if there are none, the rows that bent it."""
         equation, sample = fitted.predictor, self.table.sample
         complete = self.without(harmful_gaps(predictor(equation, schema), schema, equation.inputs, sample))
-        return self.without(gross_errors(fitted, schema, sample)) if complete is self else complete
+        if complete is not self:
+            return complete
+        return self.without(gross_errors(fitted, schema, sample) or sole_supports(fitted, schema, sample))
 
     def imputing(self, equation: Equation, schema: Schema) -> Schema:
         """Return the schema with what the rows that were dropped for their gaps tell of those gaps."""
@@ -65,19 +67,35 @@ class UsedRows:
         columns = (with_imputations(c, predict, sample) if c.name in names else c for c in schema.columns)
         return replace(schema, columns=tuple(columns))
 
+    def with_telling(self, fitted: FittedEquation, schema: Schema) -> "UsedRows":
+        """Take back the suspects that may know more than the equation, and so call for another search."""
+        if not (telling := self._judged(Agreement.TELLING, fitted, schema)):
+            return self
+        return replace(
+            self, omissions=Omissions(tuple(r for r in self.omissions.dropped if r not in telling))
+        )
+
     def restore(self, fitted: FittedEquation, schema: Schema, families: Sequence[Likelihood]) -> "UsedRows":
         """Take back the rows that lie on an equation, and those whose gaps are in inputs that it lacks."""
         suspects, sample = self.omissions.dropped, self.whole.sample
-        needed = sources_of(schema, fitted.equation.inputs)
         dropped: list[Omission] = [
-            rule for rule in suspects if isinstance(rule, Gaps) and rule.name in needed
+            *self._needed_gaps(fitted, schema),
+            *self._judged(Agreement.OFF, fitted, schema),
         ]
-        if outliers := [rule for rule in suspects if isinstance(rule, Outlier)]:
-            verdicts = lie_off(fitted, schema, sample.subset(is_kept(dropped, sample)), outliers)
-            dropped += [rule for rule, is_off in zip(outliers, verdicts, strict=True) if is_off]
         for rule in suspects:
             y = sample.y[rule.marks(sample)]
             if rule not in dropped and not all(family.supports(y).all() for family in families):
                 dropped.append(rule)
         restored = tuple(rule for rule in suspects if rule not in dropped)
         return replace(self, omissions=Omissions(tuple(dropped), restored)) if restored else self
+
+    def _needed_gaps(self, fitted: FittedEquation, schema: Schema) -> list[Gaps]:
+        needed = sources_of(schema, fitted.equation.inputs)
+        return [rule for rule in self.omissions.dropped if isinstance(rule, Gaps) and rule.name in needed]
+
+    def _judged(self, agreement: Agreement, fitted: FittedEquation, schema: Schema) -> list[Outlier]:
+        if not (outliers := [rule for rule in self.omissions.dropped if isinstance(rule, Outlier)]):
+            return []
+        complete = self.whole.sample.subset(is_kept(self._needed_gaps(fitted, schema), self.whole.sample))
+        verdicts = agreements(fitted, schema, complete, outliers)
+        return [rule for rule, verdict in zip(outliers, verdicts, strict=True) if verdict is agreement]
