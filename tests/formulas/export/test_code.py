@@ -185,8 +185,8 @@ def random_formula(leaves, rng, depth=3):
         return Constant(rng.normal()) * leaves[rng.integers(len(leaves))]
     left, right = (random_formula(leaves, rng, depth - 1) for _ in range(2))
     function, power = rng.choice(list(FUNCTIONS)), rng.choice([-2, -1, -0.5, 0.5, 1.5, 2, 3, 5])
-    # The sine of a huge number depends on its last bit, on which two maths libraries need not agree.
-    inner = random_formula(leaves, rng, 0) if function in ("sin", "cos") else left
+    # The sine of a huge number depends on its last bit, which only a plain input is sure to keep.
+    inner = random_formula(leaves[:3], rng, 0) if function in ("sin", "cos") else left
     forms = [left + right, left - right, left * right, left / right, left ** float(power), left**right]
     return [*forms, *[call(function, inner)] * 3][rng.integers(9)]
 
