@@ -13,7 +13,7 @@ _TOLERANCE = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
-class Component:
+class ParameterDraws:
     """Equally likely draws of one family's parameters, each of shape (draws, rows)."""
 
     likelihood: Likelihood
@@ -28,7 +28,7 @@ class Component:
 class Mixture:
     """Components over the same rows. Their weights need not add up to 1."""
 
-    components: Sequence[Component]
+    components: Sequence[ParameterDraws]
 
     def cdf(self, y: Array, rows: Array | slice = slice(None)) -> Array:
         """Return P(Y ≤ y) in these rows."""

@@ -19,7 +19,7 @@ from eqdisc.discovery.result import predictions, summary
 from eqdisc.discovery.result.findings import Findings
 from eqdisc.discovery.result.text import export_scheme, vertical_to_sympy
 from eqdisc.discovery.search.targets import lower_order_basis
-from eqdisc.discovery.validation.predictive import Predictive, plausible_entries
+from eqdisc.discovery.validation.predictive import Predictive
 from eqdisc.discovery.validation.scores import Scores, score_equation
 from eqdisc.errors import InputError
 from eqdisc.formulas.evaluation import evaluate
@@ -115,8 +115,8 @@ class Discovery(Findings, Refinable[FrontEntry]):
         data = replace(data, y=convert(data.y))
         self.equation.likelihood.check(data.y, data.target)
         how = f"a sample of {count:,} test rows" if is_sample else f"{len(data.y):,} test rows"
-        entries = plausible_entries(self.front)
-        return score_equation(self.equation, self.schema, self.model, data, how, entries=entries)
+        forms = predictions.plausible_forms(self)
+        return score_equation(self.equation, self.schema, self.model, data, how, forms=forms)
 
     def _scorable(self, data: RegressionData) -> RegressionData:
         """Return the rows without the fills and gaps for which training set rows aside."""

@@ -13,7 +13,7 @@ from eqdisc.data.io.flattening import unflatten
 from eqdisc.data.io.grids import grid_coordinates, is_grid
 from eqdisc.data.io.partitions import concat_in_order, open_unless_in_memory
 from eqdisc.discovery.result.findings import Findings
-from eqdisc.discovery.validation.predictive import Predictive, plausible_entries
+from eqdisc.discovery.validation.predictive import Predictive, WeightedForm
 from eqdisc.errors import InputError
 from eqdisc.names import find_column, listed
 
@@ -25,6 +25,26 @@ _HUGE = 1e25
 _FEW_CELLS = 20_000
 # A gap gives NaN. The methods of an array take twice as long to call.
 _MIN, _MAX = np.minimum.reduce, np.maximum.reduce
+# A lighter rival moves no interval.
+_LEAST_WEIGHT = 0.01
+
+
+def plausible_forms(result: Findings) -> list[WeightedForm]:
+    """Return the current equation, and its rivals unless the user has overruled the evidence.
+
+    A rival may need no further input, since the tables to predict need not have one.
+    """
+    front, current = result.front, result.front.current
+    if front.steps or any(entry.weight > current.weight for entry in front):
+        return [WeightedForm(current.equation, current.uncertainty, 1.0)]
+    rivals = [
+        entry
+        for entry in front
+        if entry is not current
+        and entry.weight > _LEAST_WEIGHT
+        and set(entry.equation.inputs) <= set(current.equation.inputs)
+    ]
+    return [WeightedForm(entry.equation, entry.uncertainty, entry.weight) for entry in (current, *rivals)]
 
 
 def predictive(result: Findings, table: Any) -> tuple[Predictive, Array]:
@@ -32,9 +52,9 @@ def predictive(result: Findings, table: Any) -> tuple[Predictive, Array]:
     names, schema = result.equation.inputs, result.schema
     imputed = [schema[name] for name in names if schema[name].imputations]
     matrix = schema.encode(table, names)
-    columns, entries = dict(zip(names, matrix.T, strict=True)), plausible_entries(result.front)
+    columns, forms = dict(zip(names, matrix.T, strict=True)), plausible_forms(result)
     gaps = {c.name: (schema.gaps(table, c.name), np.array(c.imputations)) for c in imputed}
-    distribution = Predictive(result.equation, columns, len(matrix), entries, gaps)
+    distribution = Predictive(result.equation, columns, len(matrix), forms, gaps)
     return distribution, _warn_outside(result, names, matrix)
 
 

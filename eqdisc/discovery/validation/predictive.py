@@ -7,36 +7,31 @@ from functools import cached_property
 import numpy as np
 
 from eqdisc.arrays import Array
-from eqdisc.discovery.assembly.final_fit import FrontEntry
 from eqdisc.discovery.equation import Equation
+from eqdisc.discovery.fitting.uncertainty import Uncertainty
 from eqdisc.formulas.evaluation import Columns
-from eqdisc.likelihoods.mixture import Component, Mixture
-from eqdisc.symbolic.front import Front
+from eqdisc.likelihoods.mixture import Mixture, ParameterDraws
 
-# Draws for a form that has much of the weight, and for one that has less. A lighter one moves no interval.
+# Draws for a form that has much of the weight, and for one that has less.
 _DRAWS, _FEW_DRAWS = 64, 16
-_MUCH_WEIGHT, _LEAST_WEIGHT = 0.25, 0.01
+_MUCH_WEIGHT = 0.25
 # A variance that grows by a smaller share widens an interval by under 0.5%.
 _NEGLIGIBLE = 0.01
 _CHUNK = 4096
 
 
-def plausible_entries(front: Front[FrontEntry]) -> list[FrontEntry]:
-    """Return the current equation, and its rivals unless the user has overruled the evidence.
+@dataclass(frozen=True)
+class WeightedForm:
+    """An equation, the posterior of its constants, and its own probability up to a common factor."""
 
-    A rival may need no further input, since the tables to predict need not have one.
-    """
-    current = front.current
-    if front.steps or any(entry.weight > current.weight for entry in front):
-        return [current]
-    inputs = set(current.equation.inputs)
-    rivals = [e for e in front if e is not current and e.weight > _LEAST_WEIGHT]
-    return [current, *(entry for entry in rivals if set(entry.equation.inputs) <= inputs)]
+    equation: Equation
+    uncertainty: Uncertainty
+    weight: float
 
 
 @dataclass(frozen=True, eq=False)
 class Predictive:
-    """The target in some rows: as the `equation` has it, or where that is in doubt, as the `entries` do.
+    """The target in some rows: as the `equation` has it, or where that is in doubt, as the `forms` do.
 
     Attributes:
         gaps: For an input that has imputations, the rows that lack it, and those equally likely values.
@@ -45,7 +40,7 @@ class Predictive:
     equation: Equation
     columns: Columns
     rows: int
-    entries: Sequence[FrontEntry] = ()
+    forms: Sequence[WeightedForm] = ()
     gaps: Mapping[str, tuple[Array, Array]] = field(default_factory=dict)
 
     @cached_property
@@ -81,7 +76,7 @@ class Predictive:
     @cached_property
     def _uncertain_rows(self) -> Array:
         """All rows after a small table. After a large one, those of high leverage or beyond its range."""
-        if not self.entries or not (uncertainty := self.entries[0].uncertainty).rows:
+        if not self.forms or not (uncertainty := self.forms[0].uncertainty).rows:
             return np.arange(0)
         if uncertainty.degrees_of_freedom < len(uncertainty.root) / _NEGLIGIBLE:
             return np.arange(self.rows)
@@ -94,7 +89,7 @@ class Predictive:
     def _mixtures(self) -> Iterator[tuple[Array, Mixture]]:
         incomplete = np.flatnonzero(np.any([missing for missing, _ in self.gaps.values()], axis=0))
         for index, columns in self._chunks(np.setdiff1d(self._uncertain_rows, incomplete)):
-            yield index, Mixture([self._component(entry, columns, len(index)) for entry in self.entries])
+            yield index, Mixture([self._component(form, columns, len(index)) for form in self.forms])
         for index, columns in self._chunks(incomplete):
             yield index, Mixture([self._imputed(index, columns)])
 
@@ -103,7 +98,7 @@ class Predictive:
             index = rows[start : start + _CHUNK]
             yield index, {name: column[index] for name, column in self.columns.items()}
 
-    def _imputed(self, index: Array, columns: Columns) -> Component:
+    def _imputed(self, index: Array, columns: Columns) -> ParameterDraws:
         """Average over what may lie behind the gaps, which is in far more doubt than the constants are."""
         rng, count = np.random.default_rng(0), max(len(values) for _, values in self.gaps.values())
         draws = {name: np.tile(column, (count, 1)) for name, column in columns.items()}
@@ -111,10 +106,10 @@ class Predictive:
             draws[name][:, missing[index]] = rng.permutation(np.resize(values, count))[:, None]
         latents = self.equation.evaluate({name: x.ravel() for name, x in draws.items()}, count * len(index))
         likelihood = self.equation.likelihood
-        return Component(likelihood, likelihood.values(latents.reshape(-1, count, len(index))), 1.0)
+        return ParameterDraws(likelihood, likelihood.values(latents.reshape(-1, count, len(index))), 1.0)
 
-    def _component(self, entry: FrontEntry, columns: Columns, rows: int) -> Component:
-        weight = entry.weight if len(self.entries) > 1 else 1.0
-        count, likelihood = _DRAWS if weight > _MUCH_WEIGHT else _FEW_DRAWS, entry.equation.likelihood
-        latents = entry.uncertainty.draws(entry.equation, columns, rows, count)
-        return Component(likelihood, likelihood.values(latents), weight)
+    def _component(self, form: WeightedForm, columns: Columns, rows: int) -> ParameterDraws:
+        weight = form.weight
+        count, likelihood = _DRAWS if weight > _MUCH_WEIGHT else _FEW_DRAWS, form.equation.likelihood
+        latents = form.uncertainty.draws(form.equation, columns, rows, count)
+        return ParameterDraws(likelihood, likelihood.values(latents), weight)

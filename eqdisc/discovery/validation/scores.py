@@ -13,9 +13,8 @@ from eqdisc.arrays import Array
 from eqdisc.data import RegressionData, Schema
 from eqdisc.data.cells import lat_lon, time_column, time_order
 from eqdisc.data.sequence import series_of
-from eqdisc.discovery.assembly.final_fit import FrontEntry
 from eqdisc.discovery.equation import Equation
-from eqdisc.discovery.validation.predictive import Predictive
+from eqdisc.discovery.validation.predictive import Predictive, WeightedForm
 from eqdisc.errors import InputError
 from eqdisc.likelihoods import Likelihood
 from eqdisc.likelihoods.quadrature import normal_lattice
@@ -118,11 +117,11 @@ class EquationForecast(Forecast):
 
     @classmethod
     def of(
-        cls, equation: Equation, entries: Sequence[FrontEntry], schema: Schema, data: RegressionData
+        cls, equation: Equation, forms: Sequence[WeightedForm], schema: Schema, data: RegressionData
     ) -> "EquationForecast":
         matrix, likelihood = schema.encode(data.table, equation.inputs), equation.likelihood
         columns = dict(zip(equation.inputs, matrix.T, strict=True))
-        predictive = Predictive(equation, columns, len(matrix), entries)
+        predictive = Predictive(equation, columns, len(matrix), forms)
         latents, expected = predictive.latents, likelihood.mean(predictive.values)
         log_prob = likelihood.log_prob(data.y, latents)
         return cls(likelihood, latents, np.zeros_like(latents), expected, log_prob, predictive)
@@ -194,10 +193,10 @@ def score_equation(
     data: RegressionData,
     how: str,
     crps_rows: int = 50_000,
-    entries: Sequence[FrontEntry] = (),
+    forms: Sequence[WeightedForm] = (),
 ) -> Scores:
-    """Score an equation, and beside it the GP if the table has its inputs. `entries` widen its intervals."""
-    forecasts: dict[str, Forecast] = {"equation": EquationForecast.of(equation, entries, schema, data)}
+    """Score an equation, and beside it the GP if the table has its inputs. `forms` widen its intervals."""
+    forecasts: dict[str, Forecast] = {"equation": EquationForecast.of(equation, forms, schema, data)}
     try:
         if model is not None:
             forecasts["GP"] = Forecast.of_gp(model, data)

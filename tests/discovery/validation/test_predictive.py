@@ -5,7 +5,7 @@ from scipy import stats
 
 import eqdisc
 from eqdisc.likelihoods import FAMILIES
-from eqdisc.likelihoods.mixture import Component, Mixture
+from eqdisc.likelihoods.mixture import Mixture, ParameterDraws
 
 NEW = pd.DataFrame({"x": [1.0, 5.0, 20.0]})
 
@@ -56,7 +56,7 @@ def test_a_mixtures_quantiles_are_those_of_its_samples(names):
     rng = np.random.default_rng(0)
     families = [FAMILIES[name] for name in names]
     mixture = Mixture(
-        [Component(f, f.values(rng.normal(0, 1, (len(f.parameters), 8, 5))), 1.0) for f in families]
+        [ParameterDraws(f, f.values(rng.normal(0, 1, (len(f.parameters), 8, 5))), 1.0) for f in families]
     )
     draws = mixture.sample(rng, (40_000, 5))
     for q in 0.1, 0.5, 0.9:
