@@ -115,7 +115,7 @@ class Equation:
         """The formula of E[y]."""
         return self.likelihood.mean(self.values, TREES)
 
-    def evaluate(self, columns: Columns, rows: int) -> Array:
+    def evaluate(self, columns: Columns, rows: int, warn: bool = True) -> Array:
         """Return the latents, shape (parameters, rows).
 
         In a row where a formula is undefined, or that lies beyond a pole which the training rows were
@@ -124,10 +124,11 @@ class Equation:
         latents = self._evaluate(columns, rows)
         if not self.ranges or not len(undefined_rows := np.flatnonzero(self._undefined(latents, columns))):
             return latents
-        log.warning(
-            f"The equation is undefined in {len(undefined_rows):,} rows outside the training range. "
-            "They take its value at the edge of that range."
-        )
+        if warn:
+            log.warning(
+                f"The equation is undefined in {len(undefined_rows):,} rows outside the training range. "
+                "They take its value at the edge of that range."
+            )
         # An unseen label is no nearer to one category than to another.
         categories = {node.name for tree in self.latents for node in walk(tree) if isinstance(node, Level)}
         clipped = {

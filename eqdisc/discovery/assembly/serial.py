@@ -99,7 +99,7 @@ class SerialContest:
     def _selections(self, leader: FittedEquation) -> Iterator[FittedEquation]:
         """Choose terms about the leader, and again about each choice, whose errors are nearer the truth."""
         problem, likelihood, seen = self._problem, leader.likelihood, set[tuple[str, ...]]()
-        is_safe = cache(problem.table.is_safe)
+        is_safe = cache(self._is_safe)
         for _ in range(_ROUNDS):
             selection = term_selection(self._offers(leader), problem, problem.irls(leader.equation), is_safe)
             choices = [selection.path(self.settings.max_constants, 1.0)[-1], *selection.rivals(1.0)]
@@ -112,6 +112,11 @@ class SerialContest:
                 return
             yield from found
             leader = cheapest(found)
+
+    def _is_safe(self, term: Expression) -> bool:
+        """A tie to another parameter has no pole of its own."""
+        table = self._problem.table
+        return not set(variables(term)) <= set(table.names) or table.is_safe(term)
 
     def _offers(self, leader: FittedEquation) -> list[list[Expression]]:
         """Return the formulas of all equations whose latents have the same scales. Spreads get none."""

@@ -130,7 +130,9 @@ class FitProblem:
 
     def latents(self, equation: Equation) -> Array:
         """Return an equation's latents with any known parts, shape (parameters, rows)."""
-        return _with_known(self.known, self.rows, equation.evaluate(self.rows.columns, len(self.rows)))
+        return _with_known(
+            self.known, self.rows, equation.evaluate(self.rows.columns, len(self.rows), warn=False)
+        )
 
     def mean_nll(self, equation: Equation) -> float | None:
         """Return the score that is reported, the weighted mean negative log-likelihood, if there are rows."""
@@ -239,7 +241,7 @@ def _loss(
 
 
 def _serial_errors(known: Sequence[Expression], equation: Equation, rows: Rows) -> list[SerialErrors]:
-    latents = _with_known(known, rows, equation.evaluate(rows.columns, len(rows)))
+    latents = _with_known(known, rows, equation.evaluate(rows.columns, len(rows), warn=False))
     return list(serial_errors(equation.likelihood, rows, latents))
 
 
