@@ -14,7 +14,7 @@ from eqdisc.data.vertical import MIN_WEIGHT, SLAB_EDGE, Layer, VerticalInput
 from eqdisc.discovery.assembly.final_fit import FrontEntry
 from eqdisc.discovery.equation import tie
 from eqdisc.formulas.constants import index_constants, name_constants
-from eqdisc.formulas.export.scheme import PRESSURE, Gaps, Scheme, SchemeInput, VerticalIntegral
+from eqdisc.formulas.export.scheme import PRESSURE, GapFilling, Scheme, SchemeInput, VerticalIntegral
 from eqdisc.formulas.expression import Constant, Expression, Variable, add, call, substitute, to_text
 from eqdisc.likelihoods.links import TREES
 
@@ -106,10 +106,10 @@ def _inputs(schema: Schema, used: tuple[str, ...]) -> tuple[SchemeInput, ...]:
     )
 
 
-def _gaps(column: Column, unit: float = 1.0) -> Gaps:
+def _gaps(column: Column, unit: float = 1.0) -> GapFilling:
     """What the library makes of a gap, for a caller whose numbers are the column's over `unit`."""
     (fill,) = column.encode(pd.Series([np.nan]), WarningCounts())
-    return Gaps(float(fill) / unit, tuple(value / unit for value in column.gap_values))
+    return GapFilling(float(fill) / unit, tuple(value / unit for value in column.gap_values))
 
 
 def _integral(name: str, derived: VerticalInput, schema: Schema) -> VerticalIntegral:

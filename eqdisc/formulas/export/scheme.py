@@ -9,7 +9,7 @@ PRESSURE = Variable("p")
 
 
 @dataclass(frozen=True)
-class Gaps:
+class GapFilling:
     """NaN, ±infinity and any of `values` are gaps in a column, and `fill` takes their place."""
 
     fill: float
@@ -26,7 +26,7 @@ class SchemeInput:
     """
 
     name: str
-    gaps: Gaps
+    gaps: GapFilling
     units: str = ""
     categories: tuple[str, ...] | None = None
     marker: str | None = None
@@ -46,8 +46,8 @@ class VerticalIntegral:
     name: str
     profile: str
     layers: tuple[tuple[float, Expression], ...]
-    levels: Mapping[float, Gaps]
-    surface: Gaps | None
+    levels: Mapping[float, GapFilling]
+    surface: GapFilling | None
     least_weight: float
 
     @property

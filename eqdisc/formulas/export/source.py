@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 from itertools import pairwise
 
-from eqdisc.formulas.export.scheme import PRESSURE, Gaps, VerticalIntegral
+from eqdisc.formulas.export.scheme import PRESSURE, GapFilling, VerticalIntegral
 from eqdisc.formulas.expression import (
     Apply,
     Constant,
@@ -130,13 +130,13 @@ def function_source(
     return [f"def {name}({declared}) -> {result}:", *_indent([f'"""{comment}"""', *body])]
 
 
-def gap_test(variable: str, gaps: Gaps) -> str:
+def gap_test(variable: str, gaps: GapFilling) -> str:
     """Return the condition that a variable holds a gap. Compilers warn of == between floats."""
     matches = (f"abs({variable} - {float(value)!r}) <= 0.0" for value in gaps.values)
     return " or ".join([f"not isfinite({variable})", *matches])
 
 
-def level_source(name: str, levels: Mapping[float, Gaps]) -> list[str]:
+def level_source(name: str, levels: Mapping[float, GapFilling]) -> list[str]:
     """Return a function of a pressure and a profile's value there, which fills a gap."""
     middles = [float(above + below) / 2 for above, below in pairwise(levels)]
     body = []
