@@ -7,6 +7,7 @@ from scipy import linalg, optimize
 
 import eqdisc
 from benchmarks.sequences import independent_series, series
+from eqdisc.discovery.equation import Equation
 from eqdisc.discovery.fitting.fitted import FREE
 from eqdisc.discovery.fitting.problem import FitProblem
 from eqdisc.discovery.fitting.rows import Rows
@@ -48,6 +49,17 @@ def test_an_offset_does_not_pass_for_a_random_walk():
     problem, family = FitProblem(rows, rows, serial=True), FAMILIES["gaussian"]
     free, zero = (FREE.fit(family, (mean, Constant(1.0)), problem) for mean in (Constant(5.0), Number(0.0)))
     assert free.cost() < zero.cost() - 5
+
+
+def test_a_run_of_zeros_earns_an_absurd_spread_nothing():
+    y = np.maximum(series(np.random.default_rng(0), 300, 0.95), 0)
+    rows = Rows((), np.zeros((300, 0)), y, sequence=np.arange(300))
+    problem = FitProblem(rows, rows, serial=True)
+    sound, absurd = (
+        problem.loss(Equation(FAMILIES["gaussian"], (Number(0.0), Constant(log_sd))))
+        for log_sd in (0.0, 14.0)
+    )
+    assert sound < absurd
 
 
 def test_independent_series_give_an_equation_with_no_input_even_when_shuffled():

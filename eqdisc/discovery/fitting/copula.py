@@ -22,6 +22,7 @@ from eqdisc.formulas.evaluation import jacobian
 from eqdisc.formulas.expression import Expression
 from eqdisc.likelihoods import Factor, Likelihood
 from eqdisc.likelihoods.links import IDENTITY
+from eqdisc.likelihoods.recording import EXACT, ExactZeros
 
 # Beyond this, a probability near 1 has too few digits for a derivative.
 _TAIL_SCORE = 6.0
@@ -120,7 +121,14 @@ class SerialErrors:
     def _scale_discount(self) -> float:
         """The share of the evidence on that size which dependent rows lack: 2ρ² / (1 + ρ²) at first order."""
         explained = 1 - math.prod(1 - partial**2 for partial in self.process.partials)
-        return 0.0 if self.factor.density.discrete else 2 * explained / (1 + explained)
+        recording = self.factor.recording
+        recording = recording.others if isinstance(recording, ExactZeros) else recording
+        # Only the loss of a plain density holds the scores' squares, and so has any to discount.
+        return (
+            2 * explained / (1 + explained)
+            if recording == EXACT and not self.factor.density.discrete
+            else 0.0
+        )
 
     def _scores_at(self, latents: Array) -> Array:
         """A count takes the middle of its step of the distribution function."""
@@ -153,4 +161,7 @@ def serial_errors(likelihood: Likelihood, rows: Rows, latents: Array) -> Iterato
         errors = SerialErrors(factor, rows, index, outcome, latents[factor.latents][:, index], root_weights)
         # Rows beyond the tails count as independent. Their scores would be alike for want of digits.
         inside = np.abs(errors.scores) < _TAIL_SCORE * root_weights
+        if isinstance(factor.recording, ExactZeros):
+            # So do zeros that are scored as a point mass, and so have no density to pay for their likeness.
+            inside &= outcome != 0
         yield errors if inside.all() else errors.take(inside)

@@ -185,7 +185,8 @@ class FitProblem:
 
     def serial_errors(self, equation: Equation) -> list[SerialErrors]:
         """Return the errors of the rows at hand, in sequence."""
-        return _serial_errors(self.known, equation, self.rows.sample(len(self.rows)))
+        likelihood = self._for_fitting(equation.likelihood)
+        return _serial_errors(likelihood, self.known, equation, self.rows.sample(len(self.rows)))
 
     def serial_design_effect(self, equation: Equation) -> float:
         """Return how many successive rows count as one in a mean of its errors."""
@@ -194,7 +195,9 @@ class FitProblem:
 
     def serial_gain(self, equation: Equation) -> float:
         """Return the nats by which the dependence of its errors lowers an equation's loss."""
-        return self.rows.total(partial(_serial_gain, self.known, equation))
+        return self.rows.total(
+            partial(_serial_gain, self._for_fitting(equation.likelihood), self.known, equation)
+        )
 
     def objective(self, likelihood: Likelihood, discount: float = 1.0) -> Objective:
         """Return what a fit minimises: the `misfit`, plus any penalty for violating constraints."""
@@ -240,14 +243,18 @@ def _loss(
     return loss
 
 
-def _serial_errors(known: Sequence[Expression], equation: Equation, rows: Rows) -> list[SerialErrors]:
+def _serial_errors(
+    likelihood: Likelihood, known: Sequence[Expression], equation: Equation, rows: Rows
+) -> list[SerialErrors]:
     latents = _with_known(known, rows, equation.evaluate(rows.columns, len(rows), warn=False))
-    return list(serial_errors(equation.likelihood, rows, latents))
+    return list(serial_errors(likelihood, rows, latents))
 
 
-def _serial_gain(known: Sequence[Expression], equation: Equation, rows: Rows) -> float:
+def _serial_gain(
+    likelihood: Likelihood, known: Sequence[Expression], equation: Equation, rows: Rows
+) -> float:
     with np.errstate(all="ignore"):
-        return sum(errors.gain for errors in _serial_errors(known, equation, rows))
+        return sum(errors.gain for errors in _serial_errors(likelihood, known, equation, rows))
 
 
 def _serial_quadratic(
