@@ -30,7 +30,7 @@ _LIKELY, _UNLIKELY = 2.0, -8.0
 
 
 @dataclass(frozen=True, eq=False)
-class _Candidate:
+class _OuterValue:
     """A value that stands apart, the `rows` that hold it, and the rows of the `body` of its column."""
 
     value: float
@@ -42,7 +42,7 @@ class _Candidate:
 def input_fills(name: str, numbers: Mapping[str, Array], inputs: pd.DataFrame, y: Array) -> tuple[float, ...]:
     """Return the values that stand for a gap in one of the inputs that are `numbers`."""
 
-    def is_fill(candidate: _Candidate) -> bool:
+    def is_fill(candidate: _OuterValue) -> bool:
         if _is_customary(candidate.value):
             return not _is_far_too(y, candidate)
         prior = _UNLIKELY if candidate.value == 0 or candidate.is_design else _LIKELY
@@ -54,7 +54,7 @@ def input_fills(name: str, numbers: Mapping[str, Array], inputs: pd.DataFrame, y
 def target_fills(y: Array, numbers: Mapping[str, Array], inputs: pd.DataFrame) -> tuple[float, ...]:
     """Return the values that stand for a gap in the target. Zero never does: it is a point mass."""
 
-    def is_fill(candidate: _Candidate) -> bool:
+    def is_fill(candidate: _OuterValue) -> bool:
         if any(_is_far_too(values, candidate) for values in numbers.values()):
             return False
         if _is_customary(candidate.value):
@@ -85,7 +85,7 @@ def _is_far(values: Array, body: Array) -> Array:
     return np.maximum(low - values, values - high) > high - low
 
 
-def _candidates(values: Array) -> Iterator[_Candidate]:
+def _candidates(values: Array) -> Iterator[_OuterValue]:
     """Yield the outermost values, if they are repeated or customary, and far from what remains."""
     outer = [_outer_runs(values[order]) for order in ends(values)]
     if not any(outer):
@@ -99,7 +99,7 @@ def _candidates(values: Array) -> Iterator[_Candidate]:
                 body = order[stop:]
                 is_design = len(np.unique(values[body])) <= _MAX_DESIGN_LEVELS
                 for value, _ in runs[:depth]:
-                    yield _Candidate(value, np.flatnonzero(values == value), body, is_design)
+                    yield _OuterValue(value, np.flatnonzero(values == value), body, is_design)
                 break
 
 
@@ -127,7 +127,7 @@ def _stands_apart(value: float, body: Array) -> bool:
     return (is_far or is_apart) if _is_customary(value) else (is_far and is_apart)
 
 
-def _is_far_too(other: Array, candidate: _Candidate) -> bool:
+def _is_far_too(other: Array, candidate: _OuterValue) -> bool:
     """Tell whether another column has real values as far out in the same rows, which a law would explain."""
     held, body = other[candidate.rows], other[candidate.body]
     if not len(body := body[np.isfinite(body)]) or body.min() == body.max() or not _is_far(held, body).all():
@@ -136,7 +136,7 @@ def _is_far_too(other: Array, candidate: _Candidate) -> bool:
     return not is_filled
 
 
-def _evidence_of_gap(name: str, candidate: _Candidate, inputs: pd.DataFrame, y: Array) -> float:
+def _evidence_of_gap(name: str, candidate: _OuterValue, inputs: pd.DataFrame, y: Array) -> float:
     """Return the log Bayes factor of a gap against a real level, from what the other inputs leave of y.
 
     Under a gap that has mean 0 and holds the input's whole effect. At one level it has a mean of its own,

@@ -240,4 +240,9 @@ def _schema(data: RegressionData, inputs: Sequence[str]) -> Schema:
     schema = Schema.learn(data.inputs[list(inputs or data.inputs.columns[:1])], data.roles)
     if unusable := set(inputs) - set(schema.names):
         raise InputError(f"{sorted(unusable)[0]!r} cannot be an input. {' '.join(schema.notes)}")
+    if labelled := [name for name in inputs if schema[name].categories]:
+        raise InputError(
+            f"{labelled[0]!r} holds categories, and a formula needs numbers. Convert the column to numbers, "
+            "or fit each category's rows apart."
+        )
     return schema

@@ -78,3 +78,9 @@ def test_rows_with_a_gap_are_set_aside_and_reported(tmp_path):
 def test_a_formula_that_cannot_be_fitted_is_refused_with_the_cause(formula, message):
     with pytest.raises(InputError, match=message):
         eqdisc.fit_formula(formula, TABLE, "y")
+
+
+def test_a_categorys_codes_are_not_fitted_as_numbers():
+    table = pd.DataFrame({"v": pd.Categorical([2, 5, 9] * 3), "y": [6, 15, 27.1] * 3})
+    with pytest.raises(InputError, match="holds categories"):
+        eqdisc.fit_formula("a*v", table, "y")
