@@ -8,10 +8,16 @@ from scipy.signal import lfilter
 
 import eqdisc
 from benchmarks.recovery import centre, exact_case, is_recovered
+from eqdisc.discovery.assembly.final_fit import FrontEntry
+from eqdisc.discovery.fitting.fitted import FREE
+from eqdisc.discovery.fitting.problem import FitProblem
+from eqdisc.discovery.fitting.rows import Rows
+from eqdisc.formulas.constants import index_constants
 from eqdisc.formulas.parsing import parse
 
 CORRELATIONS = (0.5, 0.8, 0.9, 0.95, 0.99)
-FIRST_SEED, RUNS, FITS = 1000, 8, 200
+FIRST_SEED, RUNS, FITS = 1000, 8, 100
+TRUTH = {"k0": 3, "k1": 2, "k2": 1}
 # Each with the noise's sd, and the mean of the inputs a, b and c. Their sd is 1, and t runs from 0 to 10.
 LAWS = (
     ("1.7*a + 0.6*b + 3.3", 0.5, 0),
@@ -72,20 +78,29 @@ def true_laws(correlation: float, seeds: range) -> None:
 
 
 def standard_errors(correlation: float, seeds: range) -> None:
-    """The input a is as persistent as the noise, and b is white."""
+    """The input a is as persistent as the noise, and b is white. `discover`'s fit is given the true form."""
     covered = []
     for seed in seeds:
         table = independent_series(seed, 400, correlation)
         table["b"] = np.random.default_rng([seed, 1]).normal(size=400)
         table["y"] += 3 + 2 * table.a + table.b
-        found = eqdisc.fit_formula("k0 + k1*a + k2*b", table, "y", validation=None)
-        constants = found.constants.set_index("name").loc[["k0", "k1", "k2"]]
-        covered.append(np.abs(constants.value - [3, 2, 1]) < 1.96 * constants.standard_error)
-    shares = ", ".join(f"{share:.0%}" for share in np.mean(covered, axis=0))
-    print(
-        f"ρ = {correlation}: 95% intervals cover the intercept and the slopes of a and b in {shares}",
-        flush=True,
-    )
+        given = eqdisc.fit_formula("k0 + k1*a + k2*b", table, "y", validation=None).front.current
+        rows = Rows(("a", "b"), table[["a", "b"]].to_numpy(), table.y.to_numpy(), sequence=np.arange(400))
+        fitted = FREE.fit(
+            given.equation.likelihood, given.equation.trees, FitProblem(rows, rows, serial=True)
+        )
+        covered.append([_covers(given), _covers(FrontEntry.of(fitted, 1.0, None, 1.0))])
+    for name, shares in zip(("fit_formula", "discover"), np.mean(covered, axis=0), strict=True):
+        print(
+            f"ρ = {correlation}, {name}: 95% intervals hold the intercept, a and b in {shares.round(2)}",
+            flush=True,
+        )
+
+
+def _covers(entry: FrontEntry) -> list[bool]:
+    fitted = zip(index_constants(entry.equation.trees)[1], entry.standard_errors, strict=True)
+    found = {constant.name: (constant.value, error) for constant, error in fitted}
+    return [abs(found[name][0] - truth) < 1.96 * found[name][1] for name, truth in TRUTH.items()]
 
 
 def run(data: Path | None) -> None:

@@ -56,7 +56,7 @@ class Autoregression:
             first, later = history == order - 1, history >= order
             first_squares += np.sum((forward[first] + offset) ** 2) / variance
             first_log_det += first.sum() * math.log(variance)
-            forward, backward = forward * later, np.roll(backward, 1) * later
+            forward, backward = np.where(later, forward, 0.0), np.where(later, np.roll(backward, 1), 0.0)
             if not 0 < (size := forward @ forward + backward @ backward) < math.inf:
                 break
             partial = float(np.clip(2 * forward @ backward / size, -_MAX_PARTIAL, _MAX_PARTIAL))
@@ -130,7 +130,7 @@ class Autoregression:
 
         def loss(log_gap: float) -> float:
             process = trial(log_gap)
-            *fitted, left = np.log(np.abs(np.linalg.qr(process.whiten(columns).T, mode="r").diagonal()))
+            *fitted, left = np.log(np.abs(np.diag(np.linalg.qr(process.whiten(columns).T, mode="r"))))
             return (rows - len(fitted)) * left + sum(fitted) - np.log(process._diagonals[0]).sum()
 
         # The rows cannot show a memory that is longer than they are.

@@ -88,7 +88,7 @@ class SerialErrors:
         """
         own = list(zip(jacobians[self.factor.latents], information[self.factor.latents], strict=True))
         if not self.process.order:
-            return np.zeros(jacobians.shape[1]), sum((slopes * h) @ slopes.T for slopes, h in own)
+            return np.zeros(jacobians.shape[1]), np.sum([(slopes * h) @ slopes.T for slopes, h in own], 0)
         design, innovations = self._design(jacobians), self.process.whiten(self.scores)
         white, precision = self.process.whiten(design), 1 / np.mean(innovations**2)
         along, stretch, rows = white @ innovations * precision, design @ self.scores, len(innovations)
