@@ -19,8 +19,8 @@ from eqdisc.data.tails import descending, ends, gap_probability
 _NINES = re.compile(r"-99+(\.9+)?|99(9+|9*\.9+)")
 # The limits of integers, and what GRIB, CMIP, NetCDF and single precision use.
 _CONVENTIONS = (32767, 32768, 65535, 2**31 - 1, 2**31, 1e20, 9.999e20, 1e30, 1e36, 9.96921e36, 3.4028235e38)
-# The chance that a tail's own last value stands so far apart. A column's only negative needs less.
-_LEVEL, _SIGN_LEVEL = 0.01, 0.1
+# The chance that a tail's own last value stands so far apart.
+_LEVEL = 0.01
 # A column may have a code for each of a few reasons for a gap.
 _MAX_CODES = 3
 # A column of no more values than this was set by design, so repeating one is no surprise.
@@ -121,8 +121,9 @@ def _stands_apart(value: float, body: Array) -> bool:
         return False
     values = np.append(value, body)
     if value < 0 <= body.min():
-        # A tail that zero bounds cannot be heavy.
-        return _is_customary(value) or gap_probability(-values) < _SIGN_LEVEL
+        # The only negative value needs no more than to be off the grid of the lower half.
+        steps = np.diff(np.unique(body))
+        return _is_customary(value) or bool(body.min() - value > 2 * steps[: 1 + len(steps) // 2].max())
     is_far, is_apart = bool(_is_far(values[:1], body)[0]), gap_probability(descending(values, body)) < _LEVEL
     return (is_far or is_apart) if _is_customary(value) else (is_far and is_apart)
 

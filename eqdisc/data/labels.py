@@ -9,6 +9,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping
 from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 import pandas as pd
@@ -61,7 +62,7 @@ class WholeNumbers:
         # Any three effects lie on a smooth curve.
         unnamed = [name for name in groups if name not in named and len(self._levels[name]) > 3]
         weighed = [*named, *sorted(unnamed, key=self._variance_within)[:_MAX_WEIGHED]]
-        return [name for name in groups if name in weighed and _prior(name) + self._evidence(name) > 0]
+        return [name for name in groups if name in weighed and self._is_label(name)]
 
     def identifiers(self) -> list[str]:
         """Return the columns that are named as labels, have too many for a category, and show no trend."""
@@ -110,8 +111,8 @@ class WholeNumbers:
         between = np.sum(np.bincount(codes, response) ** 2 / np.maximum(np.bincount(codes), 1))
         return float(response @ response - between) / max(len(codes) - len(self._levels[name]), 1)
 
-    def _evidence(self, name: str) -> float:
-        """Return the log Bayes factor of exchangeable against smooth effects, given the other inputs."""
+    def _is_label(self, name: str) -> bool:
+        """Tell whether exchangeable effects are likelier than smooth ones, given the other inputs."""
         levels, regression = self._levels[name], self._regression
         others = span(regression.without(name), len(self._rows))
         indicators = (self._codes(name)[:, None] == np.arange(len(levels))).astype(float)
@@ -130,12 +131,14 @@ class WholeNumbers:
             return float(np.logaddexp.reduce(-(np.log(totals).sum(axis=1) + freedom * np.log(misfit)) / 2))
 
         white = np.eye(len(levels))
-        smooth = [
+        exchangeable = _prior(name) + log_evidence(white)
+        smooth = (
             log_evidence(kernel + nugget * white) + math.log(weight / len(_NUGGETS))
             for kernel, weight in _smooth_kernels(levels)
             for nugget in _NUGGETS
-        ]
-        return log_evidence(white) - float(np.logaddexp.reduce(smooth))
+        )
+        # The sum only grows, so for a quantity its first few terms settle the matter.
+        return all(total < exchangeable for total in accumulate(smooth, np.logaddexp))
 
 
 def _smooth_kernels(levels: Array) -> Iterator[tuple[Array, float]]:

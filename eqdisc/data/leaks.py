@@ -1,5 +1,7 @@
 """Inputs that are a copy or an effect of the target, against which no held-out rows guard."""
 
+from collections.abc import Collection
+
 import numpy as np
 import pandas as pd
 
@@ -12,8 +14,8 @@ _LEAK_SHARE = 0.97
 _LEAK_BINS, _LEAK_ROWS = 50, 20_000
 
 
-def leaks(data: RegressionData) -> list[str]:
-    """Return a sentence on each input that all but determines the target."""
+def leaks(data: RegressionData, causes: Collection[str] = ()) -> list[str]:
+    """Return a sentence on each input that all but determines the target, other than its known `causes`."""
     rows = slice(None, None, 1 + len(data.y) // _LEAK_ROWS)
     ranks, inputs = pd.Series(data.y[rows]).rank().to_numpy(), pd.DataFrame(data.inputs.iloc[rows])
     inputs = inputs.drop(columns=list(data.roles.set_aside))
@@ -32,6 +34,7 @@ def leaks(data: RegressionData) -> list[str]:
         f"{name!r} all but determines {data.target!r}, which other inputs explain too. If it is derived from "
         "it, or would not be known in time, exclude it."
         for name in suspects
+        if name not in causes or inputs[name].nunique() <= 2
     ]
 
 

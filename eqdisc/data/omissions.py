@@ -28,6 +28,8 @@ _VOUCHES = 0.25
 _REGIME = 2.5
 # More rows than this, or fewer rows than this for each, are no longer exceptions.
 MAX_OUTLIERS, ROWS_PER_OUTLIER = 20, 10
+# More gross errors than this, and than one in a hundred, are a heavy tail, which the likelihood describes.
+FEW_OUTLIERS = 3
 
 
 @dataclass(frozen=True)

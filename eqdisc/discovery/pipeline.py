@@ -21,7 +21,7 @@ from eqdisc.discovery.assembly.equivalence import is_special_case
 from eqdisc.discovery.assembly.final_fit import FrontEntry, final_front
 from eqdisc.discovery.constrained.distillation import distil
 from eqdisc.discovery.constrained.problem import constrain
-from eqdisc.discovery.equation import Equation, Settings
+from eqdisc.discovery.equation import Equation, Settings, has_levels
 from eqdisc.discovery.fitting.fitted import FittedEquation
 from eqdisc.discovery.fitting.problem import FitProblem, fitting_numerics
 from eqdisc.discovery.fitting.rows import encode, full_data
@@ -34,6 +34,9 @@ from eqdisc.discovery.validation.gaps import harmful_gaps
 from eqdisc.discovery.validation.scores import HeldOut, Scores, score_equation
 from eqdisc.discovery.validation.status import Diagnostics
 from eqdisc.discovery.validation.suspects import MAX_ROUNDS, UsedRows
+from eqdisc.formulas.evaluation import derivative
+from eqdisc.formulas.expression import variables
+from eqdisc.formulas.simplification import simplify
 from eqdisc.gp import AdditiveGP
 from eqdisc.likelihoods import family_for_target
 from eqdisc.names import match_column
@@ -191,10 +194,16 @@ def _search(
     chosen = distillation.front.current
     rows = run.rows.restore(fitted, run.gp.schema_, [run.gp.likelihood_, chosen.likelihood])
     run = run if rows is run.rows else _Run(rows, run.gp, serial)
-    run.notes += dependence_notes(chosen, serial)
+    run.notes += (*leaks(rows.table.sample, _nonlinear_inputs(chosen)), *dependence_notes(chosen, serial))
     for note in run.notes:
         log.info(note)
     return run, distillation
+
+
+def _nonlinear_inputs(fitted: FittedEquation) -> list[str]:
+    """Return the inputs that a short law does more with than to copy them."""
+    names = () if fitted.fitter.guarded or has_levels(fitted.centre) else variables(fitted.centre)
+    return [name for name in names if variables(simplify(derivative(fitted.centre, name)))]
 
 
 def _start(rows: UsedRows, gp: AdditiveGP, checkpoint: str | os.PathLike[str] | None) -> "_Run":
@@ -237,7 +246,7 @@ class _Run:
     @cached_property
     def notes(self) -> tuple[str, ...]:
         sample = self._table.sample
-        return (*sample.notes, *self.gp.schema_.notes, *leaks(sample))
+        return (*sample.notes, *self.gp.schema_.notes)
 
     @cached_property
     def _test_data(self) -> tuple[RegressionData, str]:

@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 
 import eqdisc
-from eqdisc.data import sample_table
+from eqdisc.data import Schema, sample_table, split_target
 from eqdisc.data.omissions import isolated_rows
+from eqdisc.discovery.validation.gaps import harmful_gaps
 
 
 def plane(rows=150):
@@ -135,3 +136,25 @@ def test_a_cell_a_tenth_of_its_size_earns_no_term():
     table.loc[(table.a - 4).abs().idxmin(), "a"] /= 10
     assert not isolated_rows(sample_table(table, "y"))
     check_plane(discover(table), table[table.a > 1])
+
+
+def test_a_curved_law_of_one_input_is_no_leak_though_another_input_follows_it():
+    table = plane()
+    assert not discover(
+        table.assign(b=table.a + table.b, y=table.a**2 + table.y - 2.37 * table.a - 1.19 * table.b)
+    ).notes
+
+
+def test_gaps_are_harmless_in_inputs_that_cancel_and_are_missing_together():
+    table = plane().assign(idle=lambda t: t.a + t.b / 100)
+    table["y"] = 10 * (table.idle - table.a) + np.random.default_rng(0).normal(size=150)
+
+    def harmful(names):
+        data = split_target(table.assign(**{name: table[name].mask(table.index < 20) for name in names}), "y")
+        schema = Schema.learn(data.inputs)
+        found = harmful_gaps(
+            lambda x: schema.encode(x, ["idle", "a"]) @ [10, -10], schema, ["a", "idle"], data
+        )
+        return [gaps.name for gaps in found]
+
+    assert (harmful(["a"]), harmful(["a", "idle"])) == (["a"], [])

@@ -13,7 +13,7 @@ import pandas as pd
 from eqdisc.arrays import Array
 from eqdisc.data import Column, RegressionData, Schema, as_numbers
 from eqdisc.data.association import spread_rows
-from eqdisc.data.omissions import Gaps
+from eqdisc.data.omissions import FEW_OUTLIERS, ROWS_PER_OUTLIER, Gaps
 from eqdisc.discovery.equation import Equation
 from eqdisc.formulas.expression import variables
 
@@ -46,23 +46,34 @@ def predictor(equation: Equation, schema: Schema) -> Predictor:
 def harmful_gaps(
     predict: Predictor, schema: Schema, inputs: Iterable[str], data: RegressionData
 ) -> list[Gaps]:
-    """Return the gaps of each input whose median, put in place of known values, spoils their predictions."""
-    harmful = []
-    for name in sources_of(schema, inputs):
-        if name not in schema.names or name not in data.inputs or (column := schema[name]).categories:
-            continue
-        gaps = Gaps(name, column.gap_values)
-        if not (missing := gaps.marks(data)).any():
-            continue
-        known = np.flatnonzero(~missing)
+    """Return the gaps of each input whose median, put in place of known values, spoils their predictions.
+
+    It must do so both alone and with the gaps that come with its own, since correlated inputs may cancel.
+    """
+    columns = [schema[name] for name in sources_of(schema, inputs) if name in schema.names]
+    numeric = [column for column in columns if column.name in data.inputs and not column.categories]
+    missing = {column: Gaps(column.name, column.gap_values).marks(data) for column in numeric}
+    gappy = {column: marks for column, marks in missing.items() if marks.any()}
+
+    def is_harmful(column: Column) -> bool:
+        known = np.flatnonzero(~gappy[column])
         rows = data.subset(known[spread_rows(data.y[known], _ROWS)])
-        predicted = predict(rows.inputs)
-        change = predict(rows.inputs.assign(**{name: column.fill})) - predicted
-        # The norms are scaled, as the squares of a huge target would overflow.
-        unit = np.abs(rows.y).max() or 1.0
-        if np.sum((change / unit) ** 2) > _HARMFUL * np.sum(((rows.y - predicted) / unit) ** 2):
-            harmful.append(gaps)
-    return harmful
+        patterns = np.resize(np.flatnonzero(gappy[column]), len(rows.y))
+        filled = {
+            c.name: np.where(gappy[c][patterns], c.fill, as_numbers(rows.inputs[c.name])) for c in gappy
+        }
+        # The squares of a huge target would overflow.
+        predicted, unit = predict(rows.inputs), np.abs(rows.y).max() or 1.0
+        errors = ((rows.y - predicted) / unit) ** 2
+        # A gross error that has yet to be found must not pass for noise.
+        typical = np.argsort(errors)[: len(errors) - min(FEW_OUTLIERS, len(errors) // ROWS_PER_OUTLIER)]
+        limit = _HARMFUL * errors[typical].sum()
+        return all(
+            np.sum(((predict(rows.inputs.assign(**cells)) - predicted)[typical] / unit) ** 2) > limit
+            for cells in ({column.name: filled[column.name]}, filled)
+        )
+
+    return [Gaps(column.name, column.gap_values) for column in gappy if is_harmful(column)]
 
 
 def with_imputations(column: Column, predict: Predictor, data: RegressionData) -> Column:

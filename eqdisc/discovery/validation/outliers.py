@@ -11,7 +11,7 @@ import numpy as np
 
 from eqdisc.arrays import Array
 from eqdisc.data import RegressionData, Schema
-from eqdisc.data.omissions import MAX_OUTLIERS, ROWS_PER_OUTLIER, Omission, Outlier
+from eqdisc.data.omissions import FEW_OUTLIERS, MAX_OUTLIERS, ROWS_PER_OUTLIER, Omission, Outlier
 from eqdisc.data.tails import count_isolated, gap_probability
 from eqdisc.discovery.fitting.fitted import FittedEquation
 from eqdisc.discovery.fitting.rows import Rows, encode
@@ -22,8 +22,6 @@ from eqdisc.formulas.evaluation import jacobian
 _LEVEL = 0.02
 # That for a row which was a suspect before its error was known, and had to have the greatest of all as well.
 _SUSPECT_LEVEL = 0.1
-# More errors than this, and than a hundredth of them all, are a heavy tail, which the likelihood describes.
-_FEW_OUTLIERS = 3
 # Relative to the target: more than a formula loses to rounding, and less than any slip of a hand.
 _ROUNDING = 1e-8
 # A constant that lies fewer standard errors from 0 would not have paid for its term.
@@ -49,7 +47,7 @@ def gross_errors(fitted: FittedEquation, schema: Schema, data: RegressionData) -
         return []
     errors = _Residuals(fitted, schema, data).log_studentised(in_fit=True)
     order, inputs = np.argsort(-errors), _plain_inputs(fitted, schema)
-    most = min(max(_FEW_OUTLIERS, count // 100), MAX_OUTLIERS, count // ROWS_PER_OUTLIER)
+    most = min(max(FEW_OUTLIERS, count // 100), MAX_OUTLIERS, count // ROWS_PER_OUTLIER)
     return [Outlier.of_row(data, row, inputs) for row in order[: count_isolated(errors[order], most, _LEVEL)]]
 
 
