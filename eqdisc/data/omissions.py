@@ -120,7 +120,7 @@ def isolated_rows(table: SampledTable) -> list[Outlier]:
         values = np.where(is_known(cells, data.roles.gap_values.get(name, ())), cells, np.nan)
         # A sample holds the whole table's extremes, which lie further out than its own.
         for rows, fence in _isolated(values, _LEVEL * table.rate / len(numbers)):
-            if _stands_out(data.y, rows):
+            if vouches_for(data.y, rows):
                 continue
             if table.large:
                 beyond = (fence, math.inf) if values[rows[0]] > fence else (-math.inf, fence)
@@ -141,7 +141,7 @@ def _isolated(values: Array, level: float) -> Iterator[tuple[Array, float]]:
             yield order[:count], float(inner + min((outer - inner) / 2, inner - ordered[-1], key=abs))
 
 
-def _stands_out(y: Array, rows: Array) -> bool:
+def vouches_for(y: Array, rows: Array) -> bool:
     """Tell whether these rows hold the target's most extreme values by some margin, or agree in theirs."""
     if len(rows) > 1 and abs(normal_scores(y)[rows].sum()) > _REGIME * math.sqrt(len(rows)):
         return True

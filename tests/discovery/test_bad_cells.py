@@ -98,6 +98,13 @@ def test_a_far_row_that_lies_on_the_law_returns():
     check_plane(found, table)
 
 
+def test_a_row_that_is_far_in_input_and_target_may_show_a_bend():
+    rng = np.random.default_rng(0)
+    x = np.append(rng.uniform(0.5, 3, 40), 60)
+    found = discover(pd.DataFrame({"x": x, "y": 10 * x / (20 + x) + rng.normal(0, 0.08, 41)}))
+    assert found.rows == 41 and found.predict({"x": [60.0]}) == pytest.approx(7.5, abs=0.3)
+
+
 def test_a_heavy_tail_keeps_its_rows():
     table, rng = plane(400), np.random.default_rng(0)
     for y in table.y + rng.standard_t(1.5, 400), table.y * rng.lognormal(0, 1.5, 400):

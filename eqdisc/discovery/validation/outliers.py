@@ -11,7 +11,7 @@ import numpy as np
 
 from eqdisc.arrays import Array
 from eqdisc.data import RegressionData, Schema
-from eqdisc.data.omissions import FEW_OUTLIERS, MAX_OUTLIERS, ROWS_PER_OUTLIER, Omission, Outlier
+from eqdisc.data.omissions import FEW_OUTLIERS, MAX_OUTLIERS, ROWS_PER_OUTLIER, Omission, Outlier, vouches_for
 from eqdisc.data.tails import count_isolated, gap_probability
 from eqdisc.discovery.fitting.fitted import FittedEquation
 from eqdisc.discovery.fitting.rows import Rows, encode
@@ -52,13 +52,12 @@ def gross_errors(fitted: FittedEquation, schema: Schema, data: RegressionData) -
 
 
 def sole_supports(fitted: FittedEquation, schema: Schema, data: RegressionData) -> list[Outlier]:
-    """Return the rows that have earned a term alone. The term hides their errors."""
+    """Return the rows that have earned a term alone, which hides their errors, with an ordinary target."""
     if not _is_density(fitted) or len(data.y) < ROWS_PER_OUTLIER:
         return []
     inputs = _plain_inputs(fitted, schema)
-    return [
-        Outlier.of_row(data, row, inputs) for row in _Residuals(fitted, schema, data).sole_supports(inputs)
-    ]
+    rows = _Residuals(fitted, schema, data).sole_supports(inputs)
+    return [Outlier.of_row(data, row, inputs) for row in rows if not vouches_for(data.y, np.array([row]))]
 
 
 def agreements(
