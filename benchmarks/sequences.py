@@ -16,7 +16,7 @@ from eqdisc.formulas.constants import index_constants
 from eqdisc.formulas.parsing import parse
 
 CORRELATIONS = (0.5, 0.8, 0.9, 0.95, 0.99)
-FIRST_SEED, RUNS, FITS = 1000, 8, 100
+FIRST_SEED, RUNS, FITS = 2000, 8, 100
 TRUTH = {"k0": 3, "k1": 2, "k2": 1}
 # Each with the noise's sd, and the mean of the inputs a, b and c. Their sd is 1, and t runs from 0 to 10.
 LAWS = (

@@ -51,13 +51,14 @@ def test_an_offset_does_not_pass_for_a_random_walk():
     assert free.cost() < zero.cost() - 5
 
 
-def test_a_run_of_zeros_earns_an_absurd_spread_nothing():
-    y = np.maximum(series(np.random.default_rng(0), 300, 0.95), 0)
+@pytest.mark.parametrize(("floor", "mean", "log_sd"), [(0, 0.0, 14.0), (-9, -1000.0, 42.0)])
+def test_scores_that_are_alike_by_ties_or_rounding_earn_an_absurd_spread_nothing(floor, mean, log_sd):
+    y = np.maximum(series(np.random.default_rng(0), 300, 0.95), floor)
     rows = Rows((), np.zeros((300, 0)), y, sequence=np.arange(300))
     problem = FitProblem(rows, rows, serial=True)
     sound, absurd = (
-        problem.loss(Equation(FAMILIES["gaussian"], (Number(0.0), Constant(log_sd))))
-        for log_sd in (0.0, 14.0)
+        problem.loss(Equation(FAMILIES["gaussian"], (Number(centre), Constant(spread))))
+        for centre, spread in ((0.0, 0.0), (mean, log_sd))
     )
     assert sound < absurd
 

@@ -26,6 +26,8 @@ from eqdisc.likelihoods.recording import EXACT, ExactZeros
 
 # Beyond this, a probability near 1 has too few digits for a derivative.
 _TAIL_SCORE = 6.0
+# Scores that scatter less than this, under a spread that is far too wide, are alike by rounding.
+_LEAST_SCATTER = 1e-4
 # Of a finite difference, in a row's standard deviations.
 _STEP = 1e-4
 
@@ -56,7 +58,8 @@ class SerialErrors:
 
     @cached_property
     def process(self) -> Autoregression:
-        return self.rows.process(self.scores, self.index)
+        is_resolved = len(self.scores) > 1 and np.std(self.scores / self.root_weights) > _LEAST_SCATTER
+        return self.rows.process(self.scores * is_resolved, self.index)
 
     def _design(self, jacobians: Array) -> Array:
         """Return ∂e/∂c, given the latents' derivatives ∂f/∂c of shape (parameters, constants, all rows)."""
