@@ -3,7 +3,7 @@
 No size of error is gross in itself. The test is of the gap to the others' tail, which may be any power law.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from enum import Enum
 from functools import cached_property
 
@@ -52,12 +52,23 @@ def gross_errors(fitted: FittedEquation, schema: Schema, data: RegressionData) -
 
 
 def sole_supports(fitted: FittedEquation, schema: Schema, data: RegressionData) -> list[Outlier]:
-    """Return the rows that have earned a term alone, which hides their errors, with an ordinary target."""
+    """Return the rows that have earned a term alone, which hides their errors.
+
+    A row that is extreme in an input and the target is no slip of one cell. Nor is a category's only row.
+    """
     if not _is_density(fitted) or len(data.y) < ROWS_PER_OUTLIER:
         return []
     inputs = _plain_inputs(fitted, schema)
-    rows = _Residuals(fitted, schema, data).sole_supports(inputs)
-    return [Outlier.of_row(data, row, inputs) for row in rows if not vouches_for(data.y, np.array([row]))]
+    matrix = schema.encode(data.inputs, inputs, warn=False)
+    ends, has_indicators = (
+        {*matrix.argmin(axis=0), *matrix.argmax(axis=0)},
+        len(inputs) < len(fitted.equation.inputs),
+    )
+    return [
+        Outlier.of_row(data, row, inputs)
+        for row in _Residuals(fitted, schema, data).sole_supports()
+        if not (vouches_for(data.y, np.array([row])) if row in ends else has_indicators)
+    ]
 
 
 def agreements(
@@ -138,14 +149,13 @@ class _Residuals:
         is_rounding = self._log_errors <= np.log(self._rounding)
         return np.where(is_rounding, np.minimum(errors, np.median(errors)), errors)
 
-    def sole_supports(self, inputs: Iterable[str]) -> list[int]:
-        """Return the rows at the ends of these inputs without which a constant could as well be 0."""
-        columns, (design, residuals) = self._rows.columns, self._linearised(self._rows)
-        ends = {int(end(columns[name])) for name in inputs for end in (np.argmin, np.argmax)}
+    def sole_supports(self) -> list[int]:
+        """Return the rows without which a constant could as well be 0."""
+        design, residuals = self._linearised(self._rows)
         values = np.array([constant.value for constant in index_constants([self._fitted.centre])[1]])
         root, supports = _covariance_root(design), []
         # Such a row holds more than half of what is known of some combination of the constants.
-        for row in (row for row in sorted(ends) if np.sum((root @ design[:, row]) ** 2) > 0.5):
+        for row in np.flatnonzero(((root @ design) ** 2).sum(axis=0) > 0.5).tolist():
             rest, errors = np.delete(design, row, axis=1), np.delete(residuals, row)
             reduced = _covariance_root(rest)
             step = reduced.T @ (reduced @ (rest @ errors))
