@@ -138,7 +138,7 @@ def _whitened_design(
     order = rows.order[irls.weights[index, rows.order] > 0]
     residuals, weights = irls.residuals[index, order], irls.weights[index, order]
     process = rows.process(errors := residuals * np.sqrt(weights), order)
-    variance = np.mean(process.whiten(errors) ** 2) + 1e-300
+    variance = np.sum(process.whiten(errors) ** 2) / max(len(order), 1) + 1e-300
     rows = rows.take(order)
     chunks = irls_design(rows, irls.responses[index, order], weights, terms)
     for (chunk, _), (design, part) in zip(rows.chunks(), chunks, strict=True):
