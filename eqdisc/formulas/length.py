@@ -77,7 +77,7 @@ _RAISED_FUNCTION = 0.3
 NATS_PER_CONSTANT = 1.5
 # Terms of like size are likelier than slight ones: the prior of a coefficient's logarithm falls with this
 # power of its effect, relative to the largest in its formula.
-SLIGHTNESS = 0.3
+SLIGHTNESS = 0.4
 # What those digits typically cost, for ranking formulas before they are fitted.
 TYPICAL_DIGITS = 3.0
 # A fixed number that is not a simple one.

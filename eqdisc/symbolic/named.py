@@ -71,8 +71,8 @@ def _fit(
     for best in plainest_minima(fits, target, LOSS_TOLERANCE)[:1]:
         fit = refit([best], target.objective, tolerance=math.inf)
         length = form_length(best) + naming_length(inputs, best)
-        # A polynomial can mimic any curve, so its fit is no sign of a law. It only wins a tie, for its name.
-        is_polynomial = allows(frozenset(), best)
+        # A polynomial in x or log x can mimic any curve, so its fit is no sign of a law. It only wins a tie.
+        is_polynomial = allows(frozenset(["log"]), best)
         length = -float(
             np.logaddexp(-length, -length - _TIE if is_polynomial else math.log(_ODDS / models / inputs))
         )

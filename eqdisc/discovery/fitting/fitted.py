@@ -35,6 +35,8 @@ from eqdisc.symbolic.library import terms_of
 _ROUGH_ROWS, _ROUGH_STEPS = 8000, 12
 # In nats. A spread that follows the centre is one of a few usual kinds of noise, and no form from a search.
 _RELATIVE_NOISE = 2.0
+# The least value of a target that halves the prior odds of counts.
+_HALVING_COUNT = 5.0
 
 
 @dataclass(frozen=True)
@@ -230,8 +232,14 @@ class FittedEquation:
         if not math.isfinite(self.fit.loss):
             return math.inf
         fit = self.discounted(penalty)
-        loss = fit.loss + self._rounding_loss / penalty
+        loss = fit.loss + self._rounding_loss / penalty + self._against_counts
         return loss + fit.digits(self._logarithmic) + self.length + self.handicap
+
+    @cached_property
+    def _against_counts(self) -> float:
+        """Whole numbers that never come near 0 are more often rounded measurements, whose unit is chance."""
+        is_discrete = self.likelihood.density.discrete
+        return math.log1p(self.problem.table.y.min() / _HALVING_COUNT) if is_discrete else 0.0
 
     @cached_property
     def _rounding_loss(self) -> float:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from eqdisc.arrays import Array
-from eqdisc.formulas.constants import coefficient_mask, constant_indices, index_constants
+from eqdisc.formulas.constants import coefficient_mask, constant_indices, constants, index_constants
 from eqdisc.formulas.dimensions import is_logarithm_of_unit
 from eqdisc.formulas.evaluation import evaluate
 from eqdisc.formulas.expression import Apply, Constant, Expression, multiply, operands, variables
@@ -43,13 +43,25 @@ def occam_factor(
         return math.inf
     nats, effects = np.log(np.hypot(1, sharpness)).sum(), np.hypot(1, widths * unit_scale(curvature))
     is_outer = coefficient_mask(expressions) | (kinds == OFFSET)
-    for own in filter(len, constant_indices(expressions)):
+    for tree, own in zip(expressions, constant_indices(expressions), strict=True):
+        if not len(own):
+            continue
         largest = max(effects[own[0]], effects[own][is_outer[own]].max(initial=1))
-        nats += (
-            SLIGHTNESS
-            * np.log(largest / effects[own][(kinds[own] > OFFSET) & (kinds[own] < EXPONENT)]).clip(0).sum()
-        )
+        terms = effects[own][(kinds[own] > OFFSET) & (kinds[own] < EXPONENT)]
+        terms = np.append(terms, _fixed_terms_effect(tree, curvature[np.ix_(own, own)]))
+        nats += SLIGHTNESS * np.log(largest / terms).clip(0).sum()
     return float(nats)
+
+
+def _fixed_terms_effect(tree: Expression, curvature: Array) -> list[float]:
+    """Return the effect of the 1 in c + log(1 + k·u), which is how a log link spells a sum."""
+    match tree:
+        case Apply("add", (Constant(), Apply("log", (Apply("add") as bracket,)))) if len(
+            curvature
+        ) == 1 + len(values := constants(bracket)):
+            direction = np.append(1.0, -values * coefficient_mask([bracket]))
+            return [math.sqrt(1 + abs(direction @ curvature @ direction))]
+    return []
 
 
 def is_determined(expressions: Sequence[Expression], curvature: Array) -> bool:
