@@ -60,6 +60,11 @@ def is_monotonic(values: Array) -> bool:
     return bool(steps.any() and ((steps >= 0).all() or (steps <= 0).all()))
 
 
+def is_swept(values: Array) -> bool:
+    """Tell whether values in sequence run one way again and again, as an experiment's inner loop does."""
+    return not is_monotonic(values) and np.diff(values).any() and _go_one_way(np.diff(values))
+
+
 def series_of(table: pd.DataFrame, times: Array, position: tuple[Array, Array] | None) -> Array | None:
     """Number the time series: the whole table, each place, or each label of a column such as the station."""
     labels = (cells for _, cells in table.select_dtypes(exclude="number").items())

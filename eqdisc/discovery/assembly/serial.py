@@ -89,6 +89,9 @@ class SerialContest:
         follow another relation than the rows themselves, which are what an equation has to predict.
         """
         best, discount = self._best, self._problem.serial_design_effect(fitted.equation)
+        if self._problem.rows.is_swept_by(best.equation.inputs):
+            # Misfit is smooth along each sweep, and would earn its own discount.
+            discount = 1.0
         lag = (best.problem.loss(fitted.equation) - best.fit.loss) / discount
         return lag > max(best.length - fitted.length, 0) + _CHANCE_PER_CONSTANT * best.constant_count
 

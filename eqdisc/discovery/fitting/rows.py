@@ -11,7 +11,7 @@ from eqdisc.arrays import Array
 from eqdisc.data import RegressionData, SampledTable, Schema
 from eqdisc.data.autoregression import Autoregression
 from eqdisc.data.dependence import Neighbourhoods
-from eqdisc.data.sequence import is_monotonic, sequence_of
+from eqdisc.data.sequence import is_monotonic, is_swept, sequence_of
 from eqdisc.formulas.domain import is_safe_nearby, stretch
 from eqdisc.formulas.evaluation import Columns
 from eqdisc.formulas.expression import Expression, variables
@@ -69,6 +69,10 @@ class Rows:
     def is_sorted_by(self, names: Sequence[str]) -> bool:
         """Tell whether the sequence follows one of these inputs."""
         return any(is_monotonic(self.columns[name][self.order]) for name in names)
+
+    def is_swept_by(self, names: Sequence[str]) -> bool:
+        """Tell whether the sequence goes through one of these inputs several times."""
+        return any(is_swept(self.columns[name][self.order]) for name in names)
 
     def sample_index(self, count: int) -> Array | slice:
         """Return the indices of at most `count` random rows, the same in every call."""

@@ -76,3 +76,10 @@ def test_a_target_whose_square_no_float_holds_is_refused(size):
     x = np.arange(1.0, 9)
     with pytest.raises(InputError, match="other units"):
         discover(x=x, y=size * x)
+
+
+def test_misfit_along_an_experiments_sweeps_does_not_pass_for_drifting_noise():
+    a, x = np.repeat([1, 2, 4, 8, 16.0], 40), np.tile(np.linspace(0, 4, 40), 5)
+    truth = np.log(1 + a) + 0.3 * np.interp(x * np.sqrt(a), [0, 1, 2, 3, 5, 16], [1, -1, 0.5, -0.4, 0, 0])
+    found = discover(a=a, x=x, y=np.random.default_rng(0).normal(truth, 0.003))
+    assert found.status == "approximation"
