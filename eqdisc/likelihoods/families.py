@@ -50,8 +50,8 @@ RANKS = {
     **dict.fromkeys(["heteroscedastic-gaussian", "bernoulli-gamma"], 3),
     "student-t": 4,
 }
-# Sizes whose squares, and the inverse squares of their rounding errors, a float can sum.
-_SIZES = (1e-120, 1e120)
+# Sizes that stay within the reach of the log link, e^±300, as do their rounding errors.
+_SIZES = (1e-110, 1e120)
 # Values that stay under 1 may only be in large units. They pass for fractions if they reach above this.
 _FRACTION_REACH = 0.5
 

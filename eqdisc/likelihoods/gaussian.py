@@ -28,7 +28,7 @@ class Gaussian(Density):
 
     def log_prob(self, y: Array, *f: Array) -> Array:
         mean, sd = self.values(f)
-        return -0.5 * ((y - mean) / sd) ** 2 - (f[1] + 0.5 * np.log(2 * np.pi))
+        return -0.5 * ((y - mean) / sd) ** 2 - np.log(np.sqrt(2 * np.pi) * sd)
 
     def gradient(self, y: Array, *f: Array) -> tuple[Array, ...]:
         mean, sd = self.values(f)

@@ -39,7 +39,7 @@ class StudentT(Density):
     def log_prob(self, y: Array, *f: Array) -> Array:
         loc, scale, df = self._capped_values(f)
         normaliser = special.gammaln((df + 1) / 2) - special.gammaln(df / 2) - 0.5 * np.log(np.pi * df)
-        return normaliser - f[1] - (df + 1) / 2 * np.log1p(((y - loc) / scale) ** 2 / df)
+        return normaliser - np.log(scale) - (df + 1) / 2 * np.log1p(((y - loc) / scale) ** 2 / df)
 
     def gradient(self, y: Array, *f: Array) -> tuple[Array, ...]:
         loc, scale, df = self._capped_values(f)

@@ -82,6 +82,8 @@ def causes_to_refuse(y, likelihood, unit="1"):
     causes = []
     if y.nunique() == 1:
         causes.append("nothing to explain")
+    if not 1e-110 < y.abs().max() < 1e120:
+        causes.append("other units")
     if likelihood in ("gamma", "lognormal") and y.min() <= 0:
         causes.append("cannot give")
     if likelihood == "beta" and y.isin([0, 1]).all():

@@ -125,3 +125,11 @@ def test_extreme_spreads_give_finite_quantiles_and_probabilities(name):
     values = likelihood.values([rng.choice(choices, 300).astype(float) for choices in sizes])
     y = likelihood.quantile(rng.uniform(0.01, 0.99, 300), values)
     assert np.isfinite(y).all() and np.isfinite(likelihood.cdf(y, values)).all()
+
+
+@pytest.mark.parametrize("name", ["gaussian", "student-t"])
+def test_a_spread_below_the_links_reach_gains_nothing_more(name):
+    likelihood = FAMILIES[name]
+    latents = np.array([[0, 0], [-300, -700], [0, 0]], dtype=float)[: len(likelihood.parameters)]
+    at_reach, beyond = likelihood.log_prob(np.full(2, 1e-125), latents)
+    assert beyond == at_reach
