@@ -83,12 +83,14 @@ class Equation:
         trees: For each parameter, its formula on the link's scale. It may hold a `tie` to another.
         ranges: The least, median and greatest training value of each input that is used.
         signed_divisors: Those that took both signs in the training rows, without their constants' names.
+        exact_zeros: The target was exactly 0 in the training rows in which the centre is.
     """
 
     likelihood: Likelihood
     trees: Trees
     ranges: Ranges = field(default_factory=dict)
     signed_divisors: Trees = ()
+    exact_zeros: bool = False
 
     def trained_on(self, columns: Columns, ranges: Ranges) -> "Equation":
         """Return the equation with what it must know of its training rows to predict in others."""
@@ -206,6 +208,7 @@ class Equation:
             "trees": [serialise.to_json(tree) for tree in self.trees],
             "ranges": dict(self.ranges),
             "signed_divisors": [serialise.to_json(divisor) for divisor in self.signed_divisors],
+            "exact_zeros": self.exact_zeros,
         }
 
     @classmethod
@@ -213,7 +216,9 @@ class Equation:
         ranges = {name: (float(a), float(b), float(c)) for name, (a, b, c) in state["ranges"].items()}
         trees = tuple(map(serialise.from_json, state["trees"]))
         signed = tuple(map(serialise.from_json, state.get("signed_divisors", ())))
-        return cls(families.from_json(state["likelihood"]), trees, ranges, signed)
+        return cls(
+            families.from_json(state["likelihood"]), trees, ranges, signed, bool(state.get("exact_zeros"))
+        )
 
 
 def centre_of(likelihood: Likelihood, latents: Sequence[Expression]) -> Expression:

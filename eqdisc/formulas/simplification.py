@@ -226,6 +226,8 @@ def _simplify_call(function: str, argument: Expression) -> Expression:
         return argument.arguments[0]
     if function in ("log", "abs", "hinge") and _has_fitted_coefficients(argument):
         size, bracket = _split_bracket(argument)
+        if bracket is argument:
+            return call(function, argument)
         if function == "log":
             return Constant(math.log(size)) + call("log", bracket)
         return Constant(size) * call(function, bracket)

@@ -14,7 +14,6 @@ from eqdisc.formulas.evaluation import evaluate
 from eqdisc.formulas.expression import Constant, Expression, Number, Trees, call, variables, with_tree
 from eqdisc.likelihoods import FAMILIES, Likelihood
 from eqdisc.likelihoods.families import could_be_counts
-from eqdisc.likelihoods.links import LOGIT
 
 # The families that can take over from one another once the centre is known, the plainest first.
 _CONTINUOUS = ("gaussian", "lognormal", "gamma", "heteroscedastic-gaussian", "student-t")
@@ -36,7 +35,7 @@ def is_plain_density(likelihood: Likelihood) -> bool:
 
 def is_replaceable(likelihood: Likelihood) -> bool:
     """Tell whether another family can be weighed against it. None can give the probability of an exact 1."""
-    return likelihood.centre_link != LOGIT or is_plain_density(likelihood)
+    return likelihood.name != "bernoulli" and not any(atom.value for atom in likelihood.atoms)
 
 
 def with_plainest_family(fitted: FittedEquation) -> FittedEquation:

@@ -26,6 +26,7 @@ from eqdisc.formulas.length import NATS_PER_CONSTANT, form_length, naming_length
 from eqdisc.formulas.simplification import ONE, Scalar, simplify, split_coefficient
 from eqdisc.likelihoods import Likelihood
 from eqdisc.likelihoods.families import could_be_counts
+from eqdisc.likelihoods.links import IDENTITY
 from eqdisc.symbolic.catalogue import ModelLabel
 from eqdisc.symbolic.fitting.least_squares import Fit, Quadratic, refit
 from eqdisc.symbolic.fitting.snapping import LOSS_TOLERANCE, FormulaCheck, Scope, snap, unsnap
@@ -140,7 +141,11 @@ class FittedEquation:
     def predictor(self) -> Equation:
         """The equation with the training ranges, which it needs to predict outside them."""
         rows = self.problem.rows
-        return self.equation.trained_on(rows.columns, rows.ranges(self.equation.inputs))
+        equation = self.equation.trained_on(rows.columns, rows.ranges(self.equation.inputs))
+        if self.likelihood.centre_link != IDENTITY or rows.y.all():
+            return equation
+        at_zero = rows.y[np.broadcast_to(evaluate(self.centre, rows.columns) == 0, rows.y.shape)]
+        return replace(equation, exact_zeros=len(at_zero) > 1 and not at_zero.any())
 
     @property
     def centre(self) -> Expression:

@@ -56,7 +56,7 @@ class Predictive:
         probability = self.equation.likelihood.cdf(y, self.values)
         for index, mixture in self._mixtures():
             probability[index] = mixture.cdf(y[index])
-        return probability
+        return np.where(self._at_zero, y >= 0, probability)
 
     def quantile(self, levels: Array) -> Array:
         """Return the quantiles, with the shape of the levels and then one axis of rows."""
@@ -64,14 +64,19 @@ class Predictive:
         for index, mixture in self._mixtures() if levels.size else ():
             for position, level in np.ndenumerate(levels):
                 quantiles[(*position, index)] = mixture.quantile(level)
-        return quantiles
+        return np.where(self._at_zero, 0.0, quantiles)
 
     def sample(self, rng: np.random.Generator, draws: int | None = None) -> Array:
         """Return one draw for each row, or an array of shape (draws, rows). All are independent."""
         y = self.equation.likelihood.sample(self.values, rng, draws)
         for index, mixture in self._mixtures():
             y[..., index] = mixture.sample(rng, (*y.shape[:-1], len(index)))
-        return y
+        return np.where(self._at_zero, 0.0, y)
+
+    @cached_property
+    def _at_zero(self) -> Array:
+        """Marks the rows whose target is 0 for certain, as the training rows on that part of the law were."""
+        return self.equation.exact_zeros & (self.latents[self.equation.likelihood.centre] == 0)
 
     @cached_property
     def _uncertain_rows(self) -> Array:

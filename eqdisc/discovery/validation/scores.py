@@ -126,6 +126,12 @@ class EquationForecast(Forecast):
         log_prob = likelihood.log_prob(data.y, latents)
         return cls(likelihood, latents, np.zeros_like(latents), expected, log_prob, predictive)
 
+    def cdf_around(self, y: Array) -> tuple[Array, Array]:
+        below, upto = super().cdf_around(y)
+        if self.predictive.equation.exact_zeros:
+            below = np.minimum(below, self.cdf(np.nextafter(y, -np.inf)))
+        return below, upto
+
     def cdf(self, y: Array, rows: Array | slice = _ALL) -> Array:
         return self.predictive.cdf(y)[rows] if len(y[rows]) else y[rows]
 

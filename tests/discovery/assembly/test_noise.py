@@ -22,8 +22,16 @@ def test_blanks_belong_to_the_calibration_curve(relative, caplog):
     with caplog.at_level(logging.WARNING):
         assert found.predict(new) == pytest.approx(0.61 * new.x, rel=0.02)
     assert not caplog.records
+    assert not found.sample(new, 20, seed=0)[:, 0].any()
     assert found.likelihood == ("heteroscedastic-gaussian" if relative else "gaussian")
     assert found.model.predict(new)[1:] == pytest.approx(0.61 * new.x[1:], rel=0.04)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_blanks_that_a_meter_clips_at_zero_leave_a_fraction_its_line(seed):
+    x = np.repeat([0, 0, 2, 4, 8, 12, 16, 24.0], 3)
+    found = discover(x=x, y=np.random.default_rng(seed).normal(0.035 * x, 0.004).clip(0).round(3))
+    assert found.predict({"x": [10.0, 40.0]}) == pytest.approx([0.35, 1.4], rel=0.02)
 
 
 def test_zeros_beyond_a_slanted_threshold_belong_to_the_law():
