@@ -56,7 +56,8 @@ class UsedRows:
         """Leave out the gaps that an equation cannot bear, or if there are none, the rows that bent it."""
         equation, sample = fitted.predictor, self.table.sample
         complete = self.without(harmful_gaps(predictor(equation, schema), schema, equation.inputs, sample))
-        if complete is not self:
+        # Priors tie constants together, so a row's leverage among free ones says nothing.
+        if complete is not self or fitted.problem.constrained:
             return complete
         return self.without(gross_errors(fitted, schema, sample) or sole_supports(fitted, schema, sample))
 
