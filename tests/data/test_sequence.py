@@ -31,3 +31,16 @@ def test_rows_that_were_sorted_by_the_target_or_copied_have_no_sequence():
 
 def test_a_target_that_grows_with_an_input_keeps_its_sequence():
     assert in_sequence(TABLE.assign(x=np.arange(60), y=np.arange(60) ** 2)) == list(range(60))
+
+
+def test_random_walks_with_a_trend_keep_their_sequence():
+    for seed in range(20):
+        walks = np.random.default_rng(seed).normal(1.3, 1, (80, 2)).cumsum(axis=0)
+        assert in_sequence(pd.DataFrame(walks, columns=["x", "y"])) == list(range(80))
+
+
+def test_rows_that_were_sorted_within_groups_have_no_sequence_though_the_groups_are_no_input():
+    table = TABLE.assign(site=[*"abc"] * 20, plot=np.arange(60) % 4, flag=TABLE.x > 0)
+    assert in_sequence(table.sort_values(["site", "y"])) is None
+    assert in_sequence(table.sort_values(["site", "plot", "y"], ascending=False)) is None
+    assert in_sequence(table.sort_values(["site", "plot"])) is not None
