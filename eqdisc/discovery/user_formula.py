@@ -8,8 +8,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from eqdisc.arrays import Array
 from eqdisc.data import RegressionData, SampledTable, Schema, split_target
+from eqdisc.data.cells import as_numbers, holds_dates, holds_numbers
 from eqdisc.data.omissions import Gaps, Omissions, is_kept, isolated_rows
 from eqdisc.data.screening import screen
 from eqdisc.discovery.assembly.final_fit import FrontEntry, final_fit
@@ -102,6 +105,7 @@ def _read(
     inputs = tuple(
         n for n in variables(*(parse(text, set(data.inputs)) for text in texts)) if n in data.inputs
     )
+    data = replace(data, inputs=data.inputs.assign(**_numeric_categories(data.inputs[list(inputs)])))
     # Only the formula's inputs need be readable. The others still decide which rows are held out.
     screened = screen(SampledTable.from_data(replace(data, inputs=data.inputs[list(inputs)])), inputs)
     sample = replace(screened.sample, inputs=data.inputs.iloc[np.isin(data.rows, screened.sample.rows)])
@@ -111,6 +115,19 @@ def _read(
         raise InputError(f"No row has all of {listed(inputs)}. Fill the gaps, or use fewer inputs.")
     rows = UsedRows(SampledTable.from_data(sample), validation, seed, omissions)
     return rows.without(isolated_rows(screened)), inputs
+
+
+def _numeric_categories(inputs: pd.DataFrame) -> dict[str, Array]:
+    """Return the values of each pandas category whose labels are numbers, and refuse labels that are text."""
+    categories = inputs.select_dtypes("category")
+    for name, cells in inputs.items():
+        values = cells.cat.categories.to_series() if name in categories else cells
+        if not (holds_numbers(values) or holds_dates(values)):
+            raise InputError(
+                f"{name!r} holds text labels, and a formula needs numbers. Convert the column to numbers, "
+                "or fit each category's rows apart."
+            )
+    return {name: as_numbers(cells) for name, cells in categories.items()}
 
 
 def _parse(formula: str | Mapping[str, str], likelihood: Likelihood, data: RegressionData) -> Forms:
@@ -240,9 +257,4 @@ def _schema(data: RegressionData, inputs: Sequence[str]) -> Schema:
     schema = Schema.learn(data.inputs[list(inputs or data.inputs.columns[:1])], data.roles)
     if unusable := set(inputs) - set(schema.names):
         raise InputError(f"{sorted(unusable)[0]!r} cannot be an input. {' '.join(schema.notes)}")
-    if labelled := [name for name in inputs if schema[name].categories]:
-        raise InputError(
-            f"{labelled[0]!r} holds categories, and a formula needs numbers. Convert the column to numbers, "
-            "or fit each category's rows apart."
-        )
     return schema

@@ -80,7 +80,13 @@ def test_a_formula_that_cannot_be_fitted_is_refused_with_the_cause(formula, mess
         eqdisc.fit_formula(formula, TABLE, "y")
 
 
-def test_a_categorys_codes_are_not_fitted_as_numbers():
+def test_a_category_of_numbers_is_fitted_as_those_numbers_and_not_as_its_codes():
     table = pd.DataFrame({"v": pd.Categorical([2, 5, 9] * 3), "y": [6, 15, 27.1] * 3})
-    with pytest.raises(InputError, match="holds categories"):
-        eqdisc.fit_formula("a*v", table, "y")
+    found, v = eqdisc.fit_formula("a*v", table, "y"), np.array([2, 5, 9] * 3)
+    slope = v @ table.y / (v @ v)
+    np.testing.assert_allclose(found.predict(table), slope * v, rtol=1e-3)
+    np.testing.assert_allclose(
+        found.predict(table.assign(v=pd.Categorical(v + 0.5))), slope * (v + 0.5), rtol=1e-3
+    )
+    with pytest.raises(InputError, match="holds text labels"):
+        eqdisc.fit_formula("a*v", table.assign(v=pd.Categorical([*"pqr"] * 3)), "y")
