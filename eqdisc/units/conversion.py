@@ -61,7 +61,7 @@ class TrainingUnits:
         try:
             return Conversion.between(str(unit), self[name])
         except InputError as error:
-            if _spelling(str(unit)) == _spelling(self[name]):
+            if _spelling(str(unit)) == _spelling(self[name]) or are_fractions(str(unit), self[name]):
                 return SAME
             raise InputError(
                 f"{name!r} is in {unit!r} here, which cannot be converted to the {self[name]!r} of training. "
@@ -80,6 +80,17 @@ def stated_unit(source: Any, name: str) -> str | None:
     """Return the unit that a table or a Series states for a column, or a DataArray for itself."""
     units = getattr(source, "attrs", {}).get("units")
     return units.get(name) if isinstance(units, dict) else units
+
+
+def are_fractions(one: str, other: str) -> bool:
+    """Say whether one unit is "1", as that of 36% is, and the other "kg/kg" or a word such as "fraction"."""
+    if "1" not in (one, other):
+        return False
+    text = other if one == "1" else one
+    try:
+        return read_unit(text) == Unit() and not pure_scales(text)
+    except InputError:
+        return not re.search("%|‰|cent", text.lower())
 
 
 def _same_dimension(one: Unit, other: Unit) -> bool:

@@ -132,6 +132,15 @@ def _look_up(name: str) -> Unit:
     return Unit(powers, factor, round(zero.magnitude / factor, 8))
 
 
+def has_unusual_prefix(name: str) -> bool:
+    """Say whether a name is a unit only as a metric prefix on a unit that is not metric, such as the day."""
+    readings = _registry().parse_unit_name(name)
+    return bool(readings) and all(
+        prefix and abs(math.remainder(math.log10(_look_up(unit).factor), 1)) > ZERO
+        for prefix, unit, _ in readings
+    )
+
+
 def pure_scales(text: str) -> set[str]:
     """Return what tells a readable unit from others of its dimension: the radian, the bit, or a level's name.
 

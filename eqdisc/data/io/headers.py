@@ -12,7 +12,8 @@ import pandas as pd
 
 from eqdisc.data.numerals import is_number_like, normalise, parse_numbers
 from eqdisc.errors import InputError
-from eqdisc.units.system import read_unit
+from eqdisc.names import listed
+from eqdisc.units.system import has_unusual_prefix, read_unit
 
 # Rows that are enough to get past a title, and to see what each column holds.
 HEAD_ROWS = 60
@@ -44,6 +45,7 @@ class Header:
     names: list[str]
     start: int
     units: dict[int, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
 
 
 def classify(lines: dict[int, list[str]]) -> list[Row]:
@@ -86,7 +88,9 @@ def find_header(rows: Sequence[Row], path: Path, comments: Sequence[Row] = ()) -
             break
         names, *below = below
     if len(below) > 1 and (units := _units(below[0], below[1:])):
-        return Header(names.cells, below[0].index + 1, units)
+        line = below[0].index + 1
+        note = f"Read line {line} of {path.name} as units, not as data: {listed(list(units.values()))}."
+        return Header(names.cells, line, units, (note,) if below[0].numbers else ())
     remarks = [row for row in comments if row.index == names.index + 1 and len(row.cells) == len(names.cells)]
     units = _units(remarks[0], below) if remarks and _says_units(remarks[0]) else {}
     return Header(names.cells, names.index + 1, units)
@@ -121,7 +125,12 @@ def _units(row: Row, data: Sequence[Row]) -> dict[int, str]:
     if any(j in row.numbers and row.cells[j] != "1" for j in numeric):
         return {}
     words = pd.Series([row.cells[j] for j in numeric if j in row.texts], dtype=object)
-    if not any(map(_is_unit, words[~is_number_like(normalise(words))])):
+    units = set(filter(_is_unit, words[~is_number_like(normalise(words))]))
+    if row.numbers:
+        # This may be data with a remark such as "nd", which to pint is a nanoday.
+        remarks = {other.cells[j] for other in data for j in other.texts.intersection(numeric)}
+        units = {unit for unit in units - remarks if not has_unusual_prefix(unit)}
+    if not units:
         return {}
     return {j: _unbracketed(row.cells[j]) for j in numeric}
 

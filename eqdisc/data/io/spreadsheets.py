@@ -37,7 +37,7 @@ def tidy(frame: pd.DataFrame, header: Header, path: Path) -> pd.DataFrame:
     for j, cells in frame.items():
         if cells.dtype.kind == "O" and (numbers := _spelled_numbers(cells)) is not None:
             frame[j] = numbers
-            if j in units and is_percentage(normalise(cells)).any():
+            if is_percentage(normalise(cells)).any():
                 units[j] = "1"
     frame = frame.drop(columns=[j for j, cells in frame.items() if not names.get(j) and cells.isna().all()])
     frame = frame.rename(columns=lambda j: names.get(j) or f"Unnamed: {j}")
@@ -46,6 +46,8 @@ def tidy(frame: pd.DataFrame, header: Header, path: Path) -> pd.DataFrame:
         _refuse_totals(frame, path)
     if by_name := {names[j]: unit for j, unit in units.items() if unit and names.get(j)}:
         frame.attrs["units"] = by_name
+    if header.notes:
+        frame.attrs["notes"] = list(header.notes)
     return frame
 
 

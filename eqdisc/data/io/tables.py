@@ -18,6 +18,7 @@ from eqdisc.errors import InputError
 from eqdisc.names import listed, match_column
 from eqdisc.parallel import cluster
 from eqdisc.progress import printable
+from eqdisc.units.conversion import are_fractions
 
 # What Dask and Arrow call an index that has no name.
 _PLACEHOLDER = re.compile(r"__\w+__")
@@ -101,7 +102,7 @@ def shared_units(frames: Iterable[pd.DataFrame], paths: Iterable[Path]) -> dict[
     for frame, path in zip(frames, paths, strict=True):
         for spelling, unit in frame.attrs.get("units", {}).items():
             name = match_column(frame.columns, spelling) or spelling
-            if units.setdefault(name, unit) != unit:
+            if units.setdefault(name, unit) != unit and not are_fractions(unit, units[name]):
                 raise InputError(
                     f"{name!r} is in {unit!r} in {path}, but in {units[name]!r} before. Convert it."
                 )

@@ -135,15 +135,32 @@ def test_a_sheet_keeps_its_units_and_files_must_agree_on_theirs(tmp_path):
     table = read_table(tmp_path / "t.xlsx")
     pd.testing.assert_frame_equal(table, EXPECTED, check_dtype=False)
     assert table.attrs["units"] == {"x": "m", "y": "1"}
+    assert "line 2 of t.xlsx as units" in split_target(table, "y").notes[0]
     (tmp_path / "t.csv").write_text(CLEAN.replace("x,site,y", "X,site,y\ncm,,"), encoding="utf-8")
     with pytest.raises(InputError, match=r"'x' is in 'cm' in .* but in 'm'"):
         read_table([tmp_path / "t.xlsx", tmp_path / "t.csv"])
 
 
-@pytest.mark.parametrize("first", ["NA,NA,4", "-,-,4", "<LOD,<LOD,<LOD", "2 m,3 s,1"])
+@pytest.mark.parametrize("first", ["NA,NA,4", "-,-,4", "<LOD,<LOD,<LOD", "2 m,3 s,1", "1,1,nd", "1,nd,na"])
 def test_a_first_row_of_gaps_or_remarks_is_not_taken_for_units(tmp_path, first):
     (tmp_path / "t.csv").write_text(f"a,b,y\n{first}\n1,2,3\n4,5,6\n")
     assert len(read_table(tmp_path / "t.csv")) == 3
+
+
+@pytest.mark.parametrize(("rows", "count"), [("1,kg\n2,3", 3), ("1,[kpc]\n2,3", 3), ("1,m\n2,m", 4)])
+def test_a_word_beside_a_one_is_a_unit_unless_the_data_hold_it_too(tmp_path, rows, count):
+    (tmp_path / "t.csv").write_text(f"x,y\n{rows}\n3,4\n4,6\n")
+    assert len(read_table(tmp_path / "t.csv")) == count
+
+
+@pytest.mark.parametrize(("unit", "value"), [("%", 36), ("[%]", 36), ("kg/kg", 0.36), ("[fraction]", 0.36)])
+def test_cells_with_a_percent_sign_take_the_unit_of_training(tmp_path, unit, value):
+    (stated := tmp_path / "stated.csv").write_text(f"h\n{unit}\n{value}\n{2 * value}\n")
+    (signs := tmp_path / "signs.csv").write_text("h\n36%\n72%\n")
+    np.testing.assert_allclose(Schema.learn(stated).encode(signs)[:, 0], [value, 2 * value])
+    np.testing.assert_allclose(Schema.learn(signs).encode(stated)[:, 0], [0.36, 0.72])
+    if value < 1:
+        assert read_table([stated, signs]).h.tolist() == [0.36, 0.72] * 2
 
 
 def test_long_decimals_keep_every_digit(tmp_path):
