@@ -110,11 +110,13 @@ class Discovery(Findings, Refinable[FrontEntry]):
     def score(self, table: Any, weights: str | None = "auto") -> Scores:
         """Score the equation and the GP on a table that has the target. `weights` is as in `discover`."""
         data, count = scoring_rows(table, self.target, weights)
-        is_sample, data = len(data.y) < count, self._scorable(data)
+        read, data = len(data.y), self._scorable(data)
         convert = self.schema.units.conversion(self.target, stated_unit(data.inputs, data.target))
         data = replace(data, y=convert(data.y))
         self.equation.likelihood.check(data.y, data.target)
-        how = f"a sample of {count:,} test rows" if is_sample else f"{len(data.y):,} test rows"
+        how = f"a sample of {count:,} test rows" if read < count else f"{len(data.y):,} test rows"
+        if skipped := read - len(data.y):
+            how += f", skipping {skipped:,} with a gap"
         forms = predictions.plausible_forms(self)
         return score_equation(self.equation, self.schema, self.model, data, how, forms=forms)
 

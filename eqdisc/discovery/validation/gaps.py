@@ -1,7 +1,8 @@
 """Which gaps a median cannot fill, and what may lie behind them.
 
 Where the noise hides what an input does, a row without it is nearly as good as any, and its marker may tell
-something. Where the input stands out of the noise, such rows would earn terms and widen the spread of all.
+something. Where the input stands out of the noise, such rows would earn terms and widen the spread of all,
+unless their gaps all mean one thing, such as "none", which the marker's term can say.
 """
 
 from collections.abc import Callable, Iterable
@@ -22,8 +23,11 @@ _HARMFUL = 0.5
 _ROWS = 2000
 # Quantiles that stand for an input's distribution. They are odd in number, to include the median.
 _LEVELS = (np.arange(41) + 0.5) / 41
-# In nats: what another value must gain on the rows with gaps, to take the median's place.
+# In nats: what another value must gain on the rows with gaps, to take the median's place. One value
+# behind all gaps must gain as much on many values.
 _INFORMATIVE = 5.0
+# The risk that gaps with one meaning seem to scatter.
+_RISK = 0.01
 
 Predictor = Callable[[pd.DataFrame], Array]
 
@@ -49,6 +53,7 @@ def harmful_gaps(
     """Return the gaps of each input whose median, put in place of known values, spoils their predictions.
 
     It must do so both alone and with the gaps that come with its own, since correlated inputs may cancel.
+    And the rows with that gap must show the harm, in errors that no offset removes.
     """
     columns = [schema[name] for name in sources_of(schema, inputs) if name in schema.names]
     numeric = [column for column in columns if column.name in data.inputs and not column.categories]
@@ -65,15 +70,33 @@ def harmful_gaps(
         # The squares of a huge target would overflow.
         predicted, unit = predict(rows.inputs), np.abs(rows.y).max() or 1.0
         errors = ((rows.y - predicted) / unit) ** 2
-        # A gross error that has yet to be found must not pass for noise.
-        typical = np.argsort(errors)[: len(errors) - min(FEW_OUTLIERS, len(errors) // ROWS_PER_OUTLIER)]
-        limit = _HARMFUL * errors[typical].sum()
-        return all(
-            np.sum(((predict(rows.inputs.assign(**cells)) - predicted)[typical] / unit) ** 2) > limit
+        noise = errors[typical := _typical(errors)].mean()
+        added = min(
+            np.mean(((predict(rows.inputs.assign(**cells)) - predicted)[typical] / unit) ** 2)
             for cells in ({column.name: filled[column.name]}, filled)
         )
+        if not added > _HARMFUL * noise:
+            return False
+        blank = data.subset(np.flatnonzero(gappy[column])[spread_rows(data.y[gappy[column]], _ROWS)])
+        return not _is_one_level((blank.y - predict(blank.inputs)) / unit, noise, added)
 
     return [Gaps(column.name, column.gap_values) for column in gappy if is_harmful(column)]
+
+
+def _typical(squares: Array) -> Array:
+    """Return all rows but the worst few. A gross error that has yet to be found must not pass for noise."""
+    return np.argsort(squares)[: len(squares) - min(FEW_OUTLIERS, len(squares) // ROWS_PER_OUTLIER)]
+
+
+def _is_one_level(errors: Array, noise: float, added: float) -> bool:
+    """Tell whether errors vary about their mean as `noise` does, and clearly not by the `added` variance."""
+    from scipy.special import chdtrc
+
+    errors = errors[_typical((errors - np.median(errors)) ** 2)]
+    noise = max(noise, float(np.finfo(float).eps) ** 2)
+    freedom, scatter = len(errors) - 1, len(errors) * errors.var() / noise
+    log_ratio = (freedom * np.log1p(added / noise) - scatter * added / (noise + added)) / 2
+    return bool(log_ratio > _INFORMATIVE and chdtrc(freedom, scatter / (1 + _HARMFUL)) > _RISK)
 
 
 def with_imputations(column: Column, predict: Predictor, data: RegressionData) -> Column:
