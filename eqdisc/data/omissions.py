@@ -1,7 +1,7 @@
 """Rows that a fit leaves out, as rules that find them in any part of a table and in any order."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
@@ -12,11 +12,11 @@ from eqdisc.arrays import Array
 from eqdisc.data.association import normal_scores
 from eqdisc.data.cells import as_numbers
 from eqdisc.data.columns import is_known
-from eqdisc.data.sampling import SampledTable
+from eqdisc.data.sampling import SampledTable, filtered
 from eqdisc.data.screening import numeric_inputs
 from eqdisc.data.tails import count_isolated, descending, ends, gap_probability
 from eqdisc.data.target import RegressionData, listed_rows
-from eqdisc.names import find_column
+from eqdisc.names import find_column, listed
 
 # A trip through a text file may change a number's last digits.
 _TOLERANCE = 1e-12
@@ -66,15 +66,57 @@ class Outlier:
 
     def note(self, table: SampledTable) -> str:
         data = table.sample.subset(self.marks(table.sample))
-        cells = ", ".join(f"{name} = {x:.6g}" for name in self.bounds for x in _values(data, name)[:1])
         others = " and any as far out" if table.sample.target not in self.bounds else ""
+        # Notes are saved, so they hold no cells.
         return (
-            f"Set aside {listed_rows(data.rows)} ({cells}){others}: far off the equation that the other rows "
-            "follow. Look for a mistyped cell."
+            f"Set aside {listed_rows(data.rows)}{others}: far off the equation that the other rows follow. "
+            f"Look for a mistyped cell in {listed(self.bounds)}."
         )
 
 
 Omission = Gaps | Outlier
+
+
+@dataclass(frozen=True)
+class OutlierPosition:
+    """An outlier without its cells.
+
+    Attributes:
+        position: That of one of its rows in the table.
+        is_sorted: Whether that is after sorting by the target and `inputs`, and so holds for any order.
+    """
+
+    inputs: tuple[str, ...]
+    position: int
+    is_sorted: bool
+
+    @classmethod
+    def of(cls, outlier: Outlier, table: SampledTable) -> "OutlierPosition":
+        inputs = tuple(name for name in outlier.bounds if name != table.sample.target)
+        if table.large:
+            return cls(inputs, int(_rows_where(table, outlier.marks).rows[0]), is_sorted=False)
+        marks = outlier.marks(table.sample)[_sorting(table.sample, inputs)]
+        return cls(inputs, int(marks.argmax()), is_sorted=True)
+
+    def found_in(self, table: SampledTable) -> list[Outlier]:
+        """Return the outlier, or nothing if the table has no such row."""
+        if self.is_sorted:
+            data = RegressionData.concat(list(table.parts))
+            data = data.subset(_sorting(data, self.inputs)[self.position : self.position + 1])
+        else:
+            data = _rows_where(table, self._marks)
+        return [Outlier.of_row(data, row, self.inputs) for row in range(len(data.y))]
+
+    def _marks(self, data: RegressionData) -> Array:
+        return np.equal(data.rows, self.position)
+
+
+def _sorting(data: RegressionData, inputs: Sequence[str]) -> Array:
+    return np.lexsort([_values(data, name) for name in [*inputs, data.target]])
+
+
+def _rows_where(table: SampledTable, predicate: Callable[[RegressionData], Array]) -> RegressionData:
+    return RegressionData.concat(list(table.parts.map(partial(filtered, predicate))))
 
 
 @dataclass(frozen=True)
@@ -84,15 +126,43 @@ class Omissions:
     dropped: tuple[Omission, ...] = ()
     restored: tuple[Omission, ...] = ()
 
+
+@dataclass(frozen=True)
+class SavedOmissions:
+    """`Omissions` as a result keeps them, with no row's cells."""
+
+    dropped: tuple[Omission | OutlierPosition, ...]
+    restored: tuple[Omission | OutlierPosition, ...]
+
+    @classmethod
+    def of(cls, omissions: Omissions, table: SampledTable) -> "SavedOmissions":
+        def saved(rule: Omission) -> Omission | OutlierPosition:
+            # Bounds on one input alone are a fence, and no row.
+            if isinstance(rule, Gaps) or table.sample.target not in rule.bounds:
+                return rule
+            return OutlierPosition.of(rule, table)
+
+        return cls(tuple(map(saved, omissions.dropped)), tuple(map(saved, omissions.restored)))
+
+    def found_in(self, table: SampledTable) -> Omissions:
+        def found(rules: Sequence[Omission | OutlierPosition]) -> Iterator[Omission]:
+            for rule in rules:
+                yield from rule.found_in(table) if isinstance(rule, OutlierPosition) else [rule]
+
+        return Omissions(tuple(found(self.dropped)), tuple(found(self.restored)))
+
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 
     @classmethod
-    def from_json(cls, state: Mapping[str, Any]) -> "Omissions":
+    def from_json(cls, state: Mapping[str, Any]) -> "SavedOmissions":
         return cls(*(tuple(map(_from_json, state.get(key, ()))) for key in ("dropped", "restored")))
 
 
-def _from_json(state: Mapping[str, Any]) -> Omission:
+def _from_json(state: Mapping[str, Any]) -> Omission | OutlierPosition:
+    if "position" in state:
+        inputs = tuple(map(str, state["inputs"]))
+        return OutlierPosition(inputs, int(state["position"]), bool(state["is_sorted"]))
     if "bounds" not in state:
         return Gaps(str(state["name"]), tuple(map(float, state["gap_values"])))
     return Outlier({str(name): (float(low), float(high)) for name, (low, high) in state["bounds"].items()})

@@ -76,7 +76,7 @@ class SampledTable:
         Given what `share` of the rows they are, their sample is as large as this one.
         """
         assert self.large
-        return self._redrawn(self.parts.map(partial(_filter, predicate)), self.rate / share)
+        return self._redrawn(self.parts.map(partial(filtered, predicate)), self.rate / share)
 
     def _redrawn(self, parts: Parts[RegressionData], rate: float) -> "SampledTable":
         table = _draw_sample(parts, rate)
@@ -305,5 +305,5 @@ def _row_of_least_key(mask: Array, keys: Array) -> Array:
     return rows[[keys[rows].argmin()]] if len(rows) else rows
 
 
-def _filter(predicate: Callable[[RegressionData], Array], data: RegressionData) -> RegressionData:
+def filtered(predicate: Callable[[RegressionData], Array], data: RegressionData) -> RegressionData:
     return data.subset(predicate(data)) if len(data.y) else data

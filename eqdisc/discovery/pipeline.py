@@ -13,7 +13,7 @@ import pandas as pd
 from eqdisc import progress
 from eqdisc.data import RegressionData, SampledTable, sample_table
 from eqdisc.data.leaks import leaks
-from eqdisc.data.omissions import isolated_rows
+from eqdisc.data.omissions import SavedOmissions, isolated_rows
 from eqdisc.data.profiles import ProfileRequest
 from eqdisc.data.screening import screen
 from eqdisc.discovery.assembly.distillation import Distillation
@@ -335,7 +335,7 @@ class _Run:
             rows.validation,
             rows.seed,
             fingerprint(table, schema),
-            rows.omissions,
+            SavedOmissions.of(rows.omissions, rows.whole),
             self._at_hand.serial,
         )
         return training.with_rows(self._at_hand, self._split.test, full_rows)

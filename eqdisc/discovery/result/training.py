@@ -10,7 +10,7 @@ import numpy as np
 
 from eqdisc.arrays import Array
 from eqdisc.data import RegressionData, SampledTable, Schema, sample_table
-from eqdisc.data.omissions import Omissions
+from eqdisc.data.omissions import SavedOmissions
 from eqdisc.data.screening import without_target_fills
 from eqdisc.data.target import OptionalInputs
 from eqdisc.discovery.fitting.problem import FitProblem
@@ -35,7 +35,7 @@ class Training:
     validation: str | None
     seed: int
     fingerprint: Array
-    omissions: Omissions
+    omissions: SavedOmissions
     serial: bool
 
     def at_hand(self) -> "TrainingRows":
@@ -61,9 +61,8 @@ class Training:
         table = sample_table(
             source, target, OptionalInputs(schema.sources), weights=self.weights, seed=self.seed
         )
-        used = UsedRows(
-            without_target_fills(table, schema.target_gap_values), self.validation, self.seed, self.omissions
-        )
+        whole = without_target_fills(table, schema.target_gap_values)
+        used = UsedRows(whole, self.validation, self.seed, self.omissions.found_in(whole))
         table = used.table
         rows = encode(schema, schema.names, table.sample)
         same = np.isclose(fingerprint(table, schema), self.fingerprint, _TOLERANCE, _TOLERANCE).all(axis=1)
@@ -89,7 +88,7 @@ class Training:
 
     @staticmethod
     def from_state(state: dict[str, Any], schema: Schema) -> "Training":
-        omissions = Omissions.from_json(state.get("omissions", {}))
+        omissions = SavedOmissions.from_json(state.get("omissions", {}))
         training = Training(
             state["weights"],
             state["validation"],
