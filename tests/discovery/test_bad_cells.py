@@ -1,12 +1,15 @@
 """A spoiled table must give the equation that least squares gives on its good rows."""
 
+import re
+import zipfile
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import eqdisc
 from eqdisc.data import Schema, sample_table, split_target
-from eqdisc.data.omissions import isolated_rows
+from eqdisc.data.omissions import Omissions, Outlier, SavedOmissions, isolated_rows
 from eqdisc.discovery.validation.gaps import harmful_gaps
 
 
@@ -46,7 +49,7 @@ def found(spoiled):
 
 def test_bad_cells_cost_only_their_own_rows_and_are_listed(spoiled, found):
     check_plane(found, spoiled[16:])
-    for words in ["row 1 (a = ", "row 2 (", "rows 3, 4, 5, 6)", "rows 7, 8, 9,", "9999 stands for a gap"]:
+    for words in ["row 1:", "row 2:", "rows 3, 4, 5, 6)", "rows 7, 8, 9,", "9999 stands for a gap"]:
         assert words in " ".join(found.notes)
 
 
@@ -138,6 +141,12 @@ def test_a_large_table_loses_its_bad_rows_in_every_part(small_samples):
     check_plane(discover(table, likelihood="gaussian"), table[~bad])
 
 
+def test_an_outlier_of_a_large_table_is_found_again_by_its_position(small_samples):
+    table = sample_table(plane(12_000), "y")
+    omissions = Omissions((Outlier.of_row(table.sample, 5, ["a"]),))
+    assert table.large and SavedOmissions.of(omissions, table).found_in(table) == omissions
+
+
 def test_a_cell_a_tenth_of_its_size_earns_no_term():
     table = plane(40)
     table.loc[(table.a - 4).abs().idxmin(), "a"] /= 10
@@ -165,3 +174,34 @@ def test_gaps_are_harmless_in_inputs_that_cancel_and_are_missing_together():
         return [gaps.name for gaps in found]
 
     assert (harmful(["a"]), harmful(["a", "idle"])) == (["a"], [])
+
+
+def test_a_gap_that_means_none_keeps_its_rows_and_is_predicted_as_none():
+    table = plane()
+    control = table.index % 3 == 0
+    table = table.assign(a=table.a.mask(control), y=table.y - 2.37 * table.a * control)
+    found = discover(table)
+    assert (set(found.equation.inputs), found.rows) == ({"a", "b", "a_missing"}, 150)
+    np.testing.assert_allclose(found.predict(table[control]), 1.19 * table.b[control], atol=0.06)
+
+
+def test_a_score_says_how_many_rows_it_skips(spoiled, found):
+    assert found.score(spoiled[2:]).how == "134 test rows, skipping 14 with a gap"
+
+
+def test_rows_where_the_law_is_zero_may_err_as_much_as_the_others():
+    a = np.tile(np.arange(20.0) % 11, 3)
+    for seed in range(6):
+        y = a / 47 + np.random.default_rng(seed).normal(0, 0.001, 60)
+        y[27] *= 10
+        found = eqdisc.fit_formula("p*a", {"a": a, "y": y}, "y")
+        assert found.rows == 59 and "row 28" in found.notes[0]
+
+
+def test_a_saved_result_holds_no_cell_of_an_outlier_yet_finds_it_in_any_order(spoiled, found, tmp_path):
+    found.save(tmp_path / "result.eqdisc")
+    text = zipfile.ZipFile(tmp_path / "result.eqdisc").read("result.json").decode()
+    numbers = np.array(re.findall(r"\d+\.\d+", text), float)
+    assert not any(np.isclose(numbers, cell, 1e-5, 0).any() for cell in (spoiled.a[0], *spoiled.y[:2]))
+    again = eqdisc.load(tmp_path).training_rows(spoiled[::-1])
+    np.testing.assert_array_equal(again.problem.rows.y, spoiled.y[16:][::-1])

@@ -122,13 +122,14 @@ class _Residuals:
         # Against the geometric mean, a tenth is as far off as ten times.
         observed = np.where(np.sign(rows.y) == np.sign(centre), rows.y, centre)
         log_sizes = (np.log(np.abs(centre) + self._floor) + np.log(np.abs(observed) + self._floor)) / 2
-        self._power = _growth(log_sizes, self._log_errors)
-        self._log_scales = self._power * log_sizes
+        self._power, least = _growth(log_sizes, self._log_errors)
+        # Errors need not go on shrinking below the sizes that showed it, or a centre of 0 would allow none.
+        self._log_scales, self._least = self._power * np.maximum(log_sizes, least), np.exp(least)
 
     def _linearised(self, rows: Rows) -> tuple[Array, Array]:
         """Return the weighted Jacobian, shape (constants, rows), and the weighted residuals."""
         centre, derivatives = jacobian(self._fitted.centre, rows.columns)
-        weights = ((np.abs(centre) + self._floor) / self._floor) ** -self._power / self._floor
+        weights = (np.maximum(np.abs(centre), self._least) / self._least) ** -self._power / self._least
         design, residuals = (
             np.nan_to_num(x * weights, posinf=0, neginf=0) for x in (derivatives, rows.y - centre)
         )
@@ -166,12 +167,16 @@ class _Residuals:
         return supports
 
 
-def _growth(log_sizes: Array, log_errors: Array) -> float:
-    """Return the power of the size with which errors grow: 0 for even noise, and 1 for relative noise."""
+def _growth(log_sizes: Array, log_errors: Array) -> tuple[float, float]:
+    """Return the power of the size with which errors grow, and the least log size that shows it.
+
+    The power is 0 for even noise, and 1 for relative noise.
+    """
     low, high = np.nanquantile(log_sizes, [_TRIMMED, 1 - _TRIMMED], method="nearest")
     inner = (low < log_sizes) & (log_sizes < high) & np.isfinite(log_errors)
     sizes = log_sizes[inner] - log_sizes[inner].sum() / max(inner.sum(), 1)
-    return float(np.clip(sizes @ log_errors[inner] / (sizes @ sizes + _RIDGE), 0, 1))
+    power = np.clip(sizes @ log_errors[inner] / (sizes @ sizes + _RIDGE), 0, 1)
+    return float(power), float(log_sizes[inner].min(initial=high))
 
 
 def _covariance_root(design: Array) -> Array:
