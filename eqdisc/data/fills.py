@@ -27,16 +27,30 @@ _MAX_CODES = 3
 _MAX_DESIGN_LEVELS = 10
 # Prior log odds of a gap. A zero or a level of a design is real unless the target clearly ignores it.
 _LIKELY, _UNLIKELY = 2.0, -8.0
+# Those of a customary value that merely continues its column, as 32768 does the powers of two.
+_CUSTOMARY = -1.0
+# The share of gaps that tell of the target as a real level would. It bounds the evidence against a gap.
+_TELLING = 0.05
 
 
 @dataclass(frozen=True, eq=False)
 class _OuterValue:
-    """A value that stands apart, the `rows` that hold it, and the rows of the `body` of its column."""
+    """A value that stands apart, the `rows` that hold it, and the rows of the `body` of its column.
+
+    `chance` is that of a real value so far out, and `is_heaped` whether it is commoner than any in the body.
+    """
 
     value: float
     rows: Array
     body: Array
     is_design: bool
+    chance: float
+    is_heaped: bool
+
+    def is_gap_by_custom(self, evidence: float) -> bool:
+        """Weigh a customary spelling, and how oddly the value lies, with the log Bayes factor of a gap."""
+        prior = _CUSTOMARY + _LIKELY * self.is_heaped - math.log(self.chance)
+        return bool(prior + np.logaddexp(evidence, math.log(_TELLING)) > 0)
 
 
 def input_fills(name: str, numbers: Mapping[str, Array], inputs: pd.DataFrame, y: Array) -> tuple[float, ...]:
@@ -44,7 +58,9 @@ def input_fills(name: str, numbers: Mapping[str, Array], inputs: pd.DataFrame, y
 
     def is_fill(candidate: _OuterValue) -> bool:
         if _is_customary(candidate.value):
-            return not _is_far_too(y, candidate)
+            return not _is_far_too(y, candidate) and candidate.is_gap_by_custom(
+                _evidence_of_gap(name, candidate, inputs, y)
+            )
         prior = _UNLIKELY if candidate.value == 0 or candidate.is_design else _LIKELY
         return prior + _evidence_of_gap(name, candidate, inputs, y) > 0
 
@@ -57,15 +73,17 @@ def target_fills(y: Array, numbers: Mapping[str, Array], inputs: pd.DataFrame) -
     def is_fill(candidate: _OuterValue) -> bool:
         if any(_is_far_too(values, candidate) for values in numbers.values()):
             return False
-        if _is_customary(candidate.value):
-            return True
-        if candidate.value == 0 or candidate.is_design:
+        is_customary = _is_customary(candidate.value)
+        if not is_customary and (candidate.value == 0 or candidate.is_design):
             return False
         rows = np.concatenate([candidate.rows, candidate.body])
         # Where a whole row is filled, its inputs would give it away.
         others = inputs.drop(
             columns=[n for n, x in numbers.items() if (x[candidate.rows] == candidate.value).any()]
         )
+        if is_customary:
+            regression = RankRegression(others.iloc[rows], y[rows])
+            return candidate.is_gap_by_custom(_evidence_of_target_gap(regression, len(candidate.rows)))
         regression = RankRegression(others.iloc[rows], y[rows] == candidate.value)
         return not explained(regression.response, regression.without(), []).is_significant
 
@@ -97,9 +115,11 @@ def _candidates(values: Array) -> Iterator[_OuterValue]:
             stop = sum(count for _, count in runs[:depth])
             if stop < len(order) and _stands_apart(runs[depth - 1][0], values[order[stop:]]):
                 body = order[stop:]
-                is_design = len(np.unique(values[body])) <= _MAX_DESIGN_LEVELS
-                for value, _ in runs[:depth]:
-                    yield _OuterValue(value, np.flatnonzero(values == value), body, is_design)
+                counts = np.unique(values[body], return_counts=True)[1]
+                is_design = len(counts) <= _MAX_DESIGN_LEVELS
+                for value, count in runs[:depth]:
+                    rows, chance = np.flatnonzero(values == value), _chance(value, values[body])
+                    yield _OuterValue(value, rows, body, is_design, chance, count > counts.max())
                 break
 
 
@@ -126,6 +146,12 @@ def _stands_apart(value: float, body: Array) -> bool:
         return _is_customary(value) or bool(body.min() - value > 2 * steps[: 1 + len(steps) // 2].max())
     is_far, is_apart = bool(_is_far(values[:1], body)[0]), gap_probability(descending(values, body)) < _LEVEL
     return (is_far or is_apart) if _is_customary(value) else (is_far and is_apart)
+
+
+def _chance(value: float, body: Array) -> float:
+    """Return the chance that the tail of `body` reaches a value. Another sign is as odd as standing apart."""
+    chance = max(gap_probability(descending(np.append(value, body), body)), float(np.finfo(float).tiny))
+    return min(chance, _LEVEL) if value < 0 <= body.min() else chance
 
 
 def _is_far_too(other: Array, candidate: _OuterValue) -> bool:
@@ -157,3 +183,19 @@ def _evidence_of_gap(name: str, candidate: _OuterValue, inputs: pd.DataFrame, y:
     as_gap = (scatter + count * mean**2) / gap + count * np.log(gap)
     as_level = scatter / noise + (count - 1) * np.log(noise) + count * mean**2 / shift + np.log(shift)
     return float(as_level - as_gap) / 2
+
+
+def _evidence_of_target_gap(regression: RankRegression, count: int) -> float:
+    """Return the log Bayes factor of a gap against a real target in the first `count` rows.
+
+    The inputs put the rows of a real extreme at that end, and those of a gap anywhere.
+    """
+    response = regression.response
+    # Trends alone, since a cubic cannot be followed beyond the body.
+    design = span([basis[:, :1] for basis in regression.without()], len(response))
+    predicted = design @ np.linalg.lstsq(design[count:], response[count:], rcond=None)[0]
+    held, body = predicted[:count], predicted[count:]
+    as_real, as_gap = np.sum((held - response[:count]) ** 2), np.sum((held - body.mean()) ** 2)
+    # Where the inputs tell little, they put even a real extreme near the middle.
+    share = body.var() / response[count:].var()
+    return float(share * (as_real - as_gap) / response[count:].var()) / 2

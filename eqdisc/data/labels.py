@@ -29,7 +29,8 @@ _QUANTITY_WORDS = frozenset(
 )
 _SUFFIXES = frozenset({"no", "nr", "num", "number", "index"})
 # Prior log odds of a label. Six shuffled levels give about 3 nats, and six in a smooth curve about −5.
-_NAMED_LABEL, _UNNAMED, _NAMED_QUANTITY = 5.0, -2.0, -30.0
+# In ranks, five levels in order can give no more than ln(5!/2) = 4.1 nats, which a name must not outweigh.
+_NAMED_LABEL, _UNNAMED, _NAMED_QUANTITY = 3.0, -2.0, -30.0
 # The levels' effects, as a variance over that of the noise.
 _VARIANCES = np.logspace(-3, 5, 17)
 # The share of a smooth effect's variance that may be rough, since the regression on ranks is itself rough.
@@ -98,8 +99,6 @@ class WholeNumbers:
             ratios = np.diff(np.log(np.abs(steps) / np.diff(levels)))
             if np.median(np.abs(ratios - np.median(ratios))) < _ROUGH_SPACINGS:
                 return False
-            if _prior(name) > _NAMED_QUANTITY:
-                return True
         return explained(self._regression.response, self._regression.without(name), []).is_significant
 
     def _codes(self, name: str) -> Array:

@@ -93,17 +93,23 @@ class RegressionData:
 
 @dataclass(frozen=True)
 class RowCounts:
-    """Of `total` rows, how many have no target, and how many more have a weight of 0. Parts' counts add."""
+    """Of `total` rows, how many have no target, and how many more have a weight of 0. Parts' counts add.
+
+    `first_missing` has the positions of as many rows without a target as a note lists.
+    """
 
     target: str
     weight_column: str | None
     total: int
     missing: int
     weightless: int
+    first_missing: tuple[int, ...]
 
     def __add__(self, other: "RowCounts") -> "RowCounts":
+        positions = (*self.first_missing, *(self.total + row for row in other.first_missing))
         return replace(
             self,
+            first_missing=positions[:_LISTED_ROWS],
             total=self.total + other.total,
             missing=self.missing + other.missing,
             weightless=self.weightless + other.weightless,
@@ -120,8 +126,10 @@ class RowCounts:
         """Return the rows that are left, with notes on those that are not."""
         notes = list(data.notes)
         if self.missing:
+            more = f" and {self.missing - _LISTED_ROWS:,} more" if self.missing > _LISTED_ROWS else ""
             notes.append(
-                f"Set aside {self.missing:,} of {self.total:,} rows, "
+                f"Set aside {self.missing:,} of {self.total:,} rows "
+                f"({listed_rows(np.array(self.first_missing))}{more}), "
                 f"where {self.target!r} is missing or infinite."
             )
         if self.weight_column is not None:
@@ -157,7 +165,8 @@ class TargetSplitter:
         others = frame.drop(columns=[*inputs, target]).assign(**_index_columns(frame))
         data = RegressionData(frame[inputs], y, target, np.arange(len(y)), tuple(notes), others, weights)
         missing, weightless = np.count_nonzero(~has_target), np.count_nonzero(has_target & ~usable)
-        counts = RowCounts(target, weight_column, len(y), missing, weightless)
+        first_missing = tuple(np.flatnonzero(~has_target)[:_LISTED_ROWS].tolist())
+        counts = RowCounts(target, weight_column, len(y), missing, weightless, first_missing)
         return data if usable.all() else data.subset(usable), counts
 
     def _weight_column(self, frame: pd.DataFrame) -> str | None:

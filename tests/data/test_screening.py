@@ -88,6 +88,7 @@ def test_a_name_decides_only_where_the_effects_do_not():
     assert roles(groups("SubjectNo", np.zeros(6))).labels == ("SubjectNo",)
     assert not roles(groups("k", np.zeros(6))).labels
     assert not roles(groups("trial", 3 / np.sqrt(np.arange(1, 13)))).labels
+    assert not roles(groups("session", 5 / np.sqrt(np.arange(1, 6)))).labels
 
 
 def test_a_count_of_rows_is_set_aside_only_if_they_were_sorted_by_the_target():
@@ -106,3 +107,30 @@ def test_a_far_cell_is_suspect_unless_the_target_is_far_too_or_the_tail_is_heavy
     assert not isolated_rows(screened(table.assign(y=2 * table.a + table.b)))
     heavy = np.random.default_rng(0).standard_cauchy((40, 200))
     assert sum(bool(isolated_rows(screened(table.assign(a=a)))) for a in heavy) <= 6
+
+
+def test_a_count_of_rows_stays_if_nothing_else_explains_the_target():
+    minute, rng = np.arange(1, 21), np.random.default_rng(0)
+    for y in [*(3 * minute + rng.normal(size=(10, 20))), *rng.exponential(3, (10, 20)).cumsum(axis=1)]:
+        assert not roles(pd.DataFrame({"minute": minute, "idle": rng.normal(size=20), "y": y})).set_aside
+
+
+@pytest.mark.parametrize("levels", [2.0 ** np.arange(8, 16), [10, 20, 30, 40, 99.9]])
+@pytest.mark.parametrize("copies", [1, 4])
+def test_a_level_that_is_spelt_like_a_fill_is_real_if_it_follows_the_law(levels, copies):
+    x = np.repeat(levels, copies)
+    log = np.log(x) + np.random.default_rng(0).normal(0, 0.02, len(x))
+    assert roles(pd.DataFrame({"x": x, "y": log})) == roles(pd.DataFrame({"x": log, "y": x})) == NO_ROLES
+
+
+@pytest.mark.parametrize("fill", [-99, 9999])
+def test_a_fill_far_from_a_design_is_a_gap_even_if_it_tells_of_the_target(fill):
+    table, dose = plane(), np.arange(200) % 5 * 10
+    table = table.assign(a=np.where(dose, dose, fill), y=dose + table.b)
+    assert roles(table).gap_values == {"a": (fill,)}
+
+
+def test_rows_without_a_target_are_listed():
+    table = plane()
+    table.loc[[4, 9], "y"] = np.nan
+    assert "2 of 200 rows (rows 5, 10)" in screened(table).sample.notes[0]
