@@ -337,5 +337,6 @@ class _Run:
             fingerprint(table, schema),
             SavedOmissions.of(rows.omissions, rows.whole),
             self._at_hand.serial,
+            self._split.row_scheme,
         )
         return training.with_rows(self._at_hand, self._split.test, full_rows)

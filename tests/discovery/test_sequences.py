@@ -7,10 +7,13 @@ from scipy import linalg, optimize
 
 import eqdisc
 from benchmarks.sequences import independent_series, series
+from eqdisc.data import split_target
 from eqdisc.discovery.equation import Equation
 from eqdisc.discovery.fitting.fitted import FREE
 from eqdisc.discovery.fitting.problem import FitProblem
 from eqdisc.discovery.fitting.rows import Rows
+from eqdisc.discovery.result.training import Training
+from eqdisc.discovery.validation.splits import hold_out
 from eqdisc.formulas.constants import constants
 from eqdisc.formulas.expression import Constant, Number, Variable
 from eqdisc.likelihoods import FAMILIES
@@ -82,6 +85,20 @@ def test_a_law_under_drifting_noise_is_a_law_and_stays_so_when_refined(tmp_path)
     assert sorted(refined.constants.standard_error) == pytest.approx(
         sorted(found.constants.standard_error), 0.05
     )
+
+
+def test_a_saved_result_holds_out_the_same_rows_again_and_an_older_one_random_rows():
+    table = independent_series(2, 150, 0.95)
+    found = eqdisc.discover(table, "y", **QUICK)
+
+    def held_out(state):
+        return Training.from_state(state, found.schema).with_table(table, found.schema, "y").test
+
+    state, random = found.training.to_state(False), hold_out(split_target(table, "y"), "random").test
+    assert "in runs" in str(found.held_out)
+    np.testing.assert_array_equal(held_out(state), found.training.test)
+    del state["row_scheme"]
+    np.testing.assert_array_equal(held_out(state), random)
 
 
 def test_sorting_a_table_with_independent_noise_changes_nothing():

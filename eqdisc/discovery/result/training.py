@@ -15,6 +15,7 @@ from eqdisc.data.screening import without_target_fills
 from eqdisc.data.target import OptionalInputs
 from eqdisc.discovery.fitting.problem import FitProblem
 from eqdisc.discovery.fitting.rows import Rows, encode, full_data
+from eqdisc.discovery.validation.splits import RowScheme
 from eqdisc.discovery.validation.suspects import UsedRows
 from eqdisc.errors import InputError
 from eqdisc.names import listed
@@ -29,6 +30,7 @@ class Training:
 
     Attributes:
         serial: Whether the fit allowed for errors that are alike along the rows' sequence.
+        row_scheme: The split's. Older states lack it, and never held out runs.
     """
 
     weights: str | None
@@ -37,6 +39,7 @@ class Training:
     fingerprint: Array
     omissions: SavedOmissions
     serial: bool
+    row_scheme: RowScheme
 
     def at_hand(self) -> "TrainingRows":
         raise InputError(
@@ -51,6 +54,7 @@ class Training:
             self.fingerprint,
             self.omissions,
             self.serial,
+            self.row_scheme,
             replace(problem, serial=self.serial),
             test,
             full_rows,
@@ -62,7 +66,7 @@ class Training:
             source, target, OptionalInputs(schema.sources), weights=self.weights, seed=self.seed
         )
         whole = without_target_fills(table, schema.target_gap_values)
-        used = UsedRows(whole, self.validation, self.seed, self.omissions.found_in(whole))
+        used = UsedRows(whole, self.validation, self.seed, self.omissions.found_in(whole), self.row_scheme)
         table = used.table
         rows = encode(schema, schema.names, table.sample)
         same = np.isclose(fingerprint(table, schema), self.fingerprint, _TOLERANCE, _TOLERANCE).all(axis=1)
@@ -76,9 +80,8 @@ class Training:
         return self.with_rows(FitProblem(rows, rows), used.split.test, full_rows_of(table, schema))
 
     def to_state(self, with_rows: bool) -> dict[str, Any]:
-        state = {
-            name: getattr(self, name) for name in ("weights", "validation", "seed", "fingerprint", "serial")
-        }
+        names = "weights", "validation", "seed", "fingerprint", "serial", "row_scheme"
+        state = {name: getattr(self, name) for name in names}
         state["omissions"] = self.omissions.to_json()
         if not with_rows:
             return {**state, "rows": None}
@@ -96,6 +99,7 @@ class Training:
             state["fingerprint"],
             omissions,
             bool(state.get("serial")),
+            "runs" if state.get("row_scheme") == "runs" else "random",
         )
         if training.fingerprint.shape != (len(schema.names) + 2, 4):
             raise ValueError("The fingerprint does not match the schema.")

@@ -1,8 +1,9 @@
 """Hold out about a fifth of the rows, so that few have a near neighbour among the others."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -27,6 +28,8 @@ _DATES = 1000
 
 # Marks the held-out rows in any part of a large table, as they were chosen in its sample.
 TestMask = Callable[[RegressionData], Array]
+# How the validation "auto" holds out the rows of a table that has no times or places.
+RowScheme = Literal["auto", "random", "runs"]
 
 
 @dataclass(frozen=True)
@@ -36,11 +39,13 @@ class Split:
     Attributes:
         test: Marks them among the rows at hand.
         description: Says which they are, as in "a random 20% of the rows".
+        row_scheme: What gives this split again, with no new test for drift.
     """
 
     test: Array
     description: str
     mask: TestMask
+    row_scheme: RowScheme = "random"
 
     @property
     def holds_out(self) -> bool:
@@ -62,17 +67,19 @@ class Split:
         return sample, ("a sample of " if len(sample.y) < held_out.count else "") + self.description
 
 
-def choose_split(data: RegressionData, validation: str | None, seed: int) -> Split:
+def choose_split(
+    data: RegressionData, validation: str | None, seed: int, row_scheme: RowScheme = "auto"
+) -> Split:
     """Return the split that `discover`'s argument asks for."""
     if validation is None or (validation == "auto" and len(data.y) < _MIN_ROWS):
         return Split(np.zeros(len(data.y), dtype=bool), "", _no_rows)
-    return _sparing(hold_out(data, validation, seed), data)
+    return _sparing(hold_out(data, validation, seed, row_scheme), data)
 
 
 def carry_split(split: Split, data: RegressionData, other: RegressionData) -> Split:
     """Return the split of some data on other rows of the same table."""
     test = split.mask(other) if len(other.keys) else np.isin(other.rows, data.rows[split.test])
-    return _sparing(Split(test, split.description, split.mask), other)
+    return _sparing(replace(split, test=test), other)
 
 
 def _sparing(split: Split, data: RegressionData) -> Split:
@@ -82,16 +89,17 @@ def _sparing(split: Split, data: RegressionData) -> Split:
         if kind.any() and test[kind].all():
             test[np.flatnonzero(kind)[y[kind].argmin()]] = False
     spared = data.subset(split.test & ~test).keys
-    return Split(test, split.description, partial(_without_keys, split.mask, spared))
+    return replace(split, test=test, mask=partial(_without_keys, split.mask, spared))
 
 
-def hold_out(data: RegressionData, by: str = "auto", seed: int = 0) -> Split:
+def hold_out(data: RegressionData, by: str = "auto", seed: int = 0, row_scheme: RowScheme = "auto") -> Split:
     """Choose the rows to hold out.
 
     Args:
         by: "time" takes the last times, "space" whole tiles of latitude and longitude, "random" single
             rows, and a column's name whole groups. "auto" takes the first of the three that the table allows,
             but runs of rows in place of single ones if the target drifts along them.
+        row_scheme: Settles that last choice, as a saved result does.
     """
     rng, min_blocks = np.random.default_rng(seed), _MIN_BLOCKS if by == "auto" else 2
     if by in ("auto", "time") and (split := _by_time(data.table, min_blocks)):
@@ -101,7 +109,7 @@ def hold_out(data: RegressionData, by: str = "auto", seed: int = 0) -> Split:
     if by in ("time", "space"):
         needed = "a column of times" if by == "time" else "columns 'lat' and 'lon'"
         raise InputError(f"Holding out by {by} needs {needed} with several values. Name a column of groups.")
-    if by == "auto" and drifts(data):
+    if by == "auto" and (drifts(data) if row_scheme == "auto" else row_scheme == "runs"):
         return _by_runs(data, rng)
     if by in ("auto", "random"):
         test = _at_random(data) if len(data.keys) else _random_blocks(_row_ranks(data), rng)
@@ -130,7 +138,7 @@ def _by_runs(data: RegressionData, rng: np.random.Generator) -> Split:
     runs = np.searchsorted(edges, data.rows)
     test = _random_blocks(runs, rng)
     mask = partial(_in_runs, edges, np.unique(runs[test]))
-    return Split(test, f"{test.mean():.0%} of the rows, in runs of successive rows", mask)
+    return Split(test, f"{test.mean():.0%} of the rows, in runs of successive rows", mask, "runs")
 
 
 def _in_runs(edges: Array, held_out: Array, data: RegressionData) -> Array:

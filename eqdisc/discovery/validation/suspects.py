@@ -13,7 +13,7 @@ from eqdisc.discovery.equation import Equation
 from eqdisc.discovery.fitting.fitted import FittedEquation
 from eqdisc.discovery.validation.gaps import harmful_gaps, predictor, sources_of, with_imputations
 from eqdisc.discovery.validation.outliers import Agreement, agreements, gross_errors, sole_supports
-from eqdisc.discovery.validation.splits import Split, carry_split, choose_split
+from eqdisc.discovery.validation.splits import RowScheme, Split, carry_split, choose_split
 from eqdisc.likelihoods import Likelihood
 
 # Fits that look for spoilers. One bad row can hide a lesser one, but seldom a third.
@@ -28,6 +28,7 @@ class UsedRows:
     validation: str | None
     seed: int
     omissions: Omissions = Omissions()  # noqa: RUF009
+    row_scheme: RowScheme = "auto"
 
     @cached_property
     def table(self) -> SampledTable:
@@ -40,7 +41,7 @@ class UsedRows:
         omitted = *self.omissions.dropped, *self.omissions.restored
         gaps, sample = [rule for rule in omitted if isinstance(rule, Gaps)], self.whole.sample
         complete = sample.take(is_kept(gaps, sample)) if gaps else sample
-        split = choose_split(complete, self.validation, self.seed)
+        split = choose_split(complete, self.validation, self.seed, self.row_scheme)
         return carry_split(split, complete, self.table.sample) if omitted else split
 
     def without(self, suspects: Iterable[Omission]) -> "UsedRows":
