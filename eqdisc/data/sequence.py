@@ -68,7 +68,7 @@ def is_monotonic(values: Array) -> bool:
 
 def is_swept(values: Array) -> bool:
     """Tell whether values in sequence run one way again and again, as an experiment's inner loop does."""
-    return not is_monotonic(values) and np.diff(values).any() and _go_one_way(np.diff(values))
+    return not is_monotonic(values) and bool(np.diff(values).any()) and _go_one_way(np.diff(values))
 
 
 def series_of(table: pd.DataFrame, times: Array, position: tuple[Array, Array] | None) -> Array | None:
