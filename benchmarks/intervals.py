@@ -1,5 +1,6 @@
 """How often a new measurement falls in the 90% interval of a law that was discovered from a few rows."""
 
+import logging
 from pathlib import Path
 
 import numpy as np
@@ -24,5 +25,6 @@ def coverage(rows: int, part: str = "report", seed: int = 0) -> float:
 
 
 def run(data: Path | None) -> None:
+    logging.disable(logging.WARNING)
     for rows in SIZES:
         coverage(rows)

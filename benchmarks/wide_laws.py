@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from benchmarks.recovery import exact_case, holds_the_law, measure
+from benchmarks.recovery import exact_case, holds_the_law, measure, rate
 from eqdisc.formulas.constants import untie_constants
 from eqdisc.formulas.expression import Constant, Expression, Variable, add, call, operands, variables
 from eqdisc.formulas.simplification import simplify
@@ -78,7 +78,9 @@ def has_just_these_terms(found: Expression, law: Expression, table: pd.DataFrame
 
 def recovery(seeds: Iterable[int], correlation: float = 0.0, **options) -> None:
     cases = (exact_case(*random_law(seed, correlation), f"seed {seed}") for seed in seeds)
-    measure(f"Wide laws, correlation {correlation}", cases, **options)
+    outcomes = measure(f"Wide laws, correlation {correlation}", cases, **options)
+    hits = [bool(o.formula) and has_just_these_terms(o.formula, o.case.law, o.case.table) for o in outcomes]
+    print(f"  Just its terms, an offset aside: {rate(hits)}")
 
 
 def run(data: Path | None) -> None:
