@@ -121,6 +121,11 @@ class Likelihood:
         return tuple(parameter for factor in self.factors for parameter in factor.density.parameters)
 
     @property
+    def is_plain_density(self) -> bool:
+        """Whether the family has neither a point mass nor whole numbers."""
+        return not self.atoms and not self.density.discrete
+
+    @property
     def centre(self) -> int:
         """The index of the parameter that locates the density: its mean, or else its median."""
         return len(self.atoms)

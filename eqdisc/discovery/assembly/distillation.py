@@ -12,7 +12,7 @@ from eqdisc import progress
 from eqdisc.discovery.assembly.additive import AdditiveAssembler, suggest
 from eqdisc.discovery.assembly.equivalence import has_same_form
 from eqdisc.discovery.assembly.joint import JointSearch, can_search_jointly, joint_inputs
-from eqdisc.discovery.assembly.noise import best_noise, is_plain_density, is_replaceable, with_plainest_family
+from eqdisc.discovery.assembly.noise import best_noise, is_replaceable, with_plainest_family
 from eqdisc.discovery.assembly.reparameterisation import reparameterisations
 from eqdisc.discovery.assembly.serial import SerialContest
 from eqdisc.discovery.equation import Settings, has_levels
@@ -183,7 +183,7 @@ class Distiller:
 
     def _other_noise(self, additive: FittedEquation) -> list[FittedEquation]:
         likelihood, any_family = additive.likelihood, self.settings.any_family
-        has_choice = is_plain_density(likelihood) or (any_family and is_replaceable(likelihood))
+        has_choice = likelihood.is_plain_density or (any_family and is_replaceable(likelihood))
         if not self._can_rewrite(additive) or not has_choice:
             return []
         best = best_noise(additive, additive.centre, any_family)
@@ -196,7 +196,7 @@ class Distiller:
 
     def _cannot_interpolate(self, fitted: FittedEquation) -> bool:
         """A density has no bound at a centre that passes through the rows, so a constant needs two."""
-        if not is_plain_density(fitted.likelihood) or has_levels(fitted.centre) or self.problem.constrained:
+        if not fitted.likelihood.is_plain_density or has_levels(fitted.centre) or self.problem.constrained:
             return True
         return 2 * len(constants(fitted.centre)) <= self._distinct_rows
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from eqdisc.arrays import Array
-from eqdisc.discovery.assembly.noise import best_noise, is_plain_density, is_replaceable, with_centre
+from eqdisc.discovery.assembly.noise import best_noise, is_replaceable, with_centre
 from eqdisc.discovery.equation import Settings, has_levels
 from eqdisc.discovery.fitting.dispersion import dispersion
 from eqdisc.discovery.fitting.fitted import FittedEquation, cheapest
@@ -111,7 +111,7 @@ class JointSearch:
         is_guess = (
             _is_formula_of(additive, self.inputs) and len(constants(additive.centre)) <= _MAX_GUESS_CONSTANTS
         )
-        if is_plain_density(additive.likelihood):
+        if additive.likelihood.is_plain_density:
             weights = np.ones(len(rows)) if rows.weights is None else rows.weights
             target = replace(_target(rows, self.inputs, weights**-0.5), relative=True)
         else:

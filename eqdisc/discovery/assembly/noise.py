@@ -28,11 +28,6 @@ _FLOOR_QUANTILE = 0.03
 _LESS_PLAIN = 0.3
 
 
-def is_plain_density(likelihood: Likelihood) -> bool:
-    """Tell whether the family has neither a point mass nor whole numbers."""
-    return not likelihood.atoms and not likelihood.density.discrete
-
-
 def is_replaceable(likelihood: Likelihood) -> bool:
     """Tell whether another family can be weighed against it. None can give the probability of an exact 1."""
     return likelihood.name != "bernoulli" and not any(atom.value for atom in likelihood.atoms)
