@@ -205,3 +205,16 @@ def test_a_saved_result_holds_no_cell_of_an_outlier_yet_finds_it_in_any_order(sp
     assert not any(np.isclose(numbers, cell, 1e-5, 0).any() for cell in (spoiled.a[0], *spoiled.y[:2]))
     again = eqdisc.load(tmp_path).training_rows(spoiled[::-1])
     np.testing.assert_array_equal(again.problem.rows.y, spoiled.y[16:][::-1])
+
+
+@pytest.mark.parametrize("seed", [7, 207])
+def test_a_wrong_sign_earns_no_pole_and_no_step(seed):
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(
+        {"n": rng.uniform(1, 3, 50), "T": rng.uniform(270, 400, 50), "V": rng.uniform(10, 40, 50)}
+    )
+    law = 8.314 * table.n * table["T"] / table.V
+    table["y"] = law * rng.normal(1, 0.01, 50) * np.where(table.index == 31, -1, 1)
+    found = eqdisc.discover(table.drop([3, 17, 22, 40, 41]), "y", engine="builtin")
+    assert found.rows == 44
+    np.testing.assert_allclose(found.predict(table), law, rtol=0.005)

@@ -16,7 +16,9 @@ from eqdisc.data.tails import count_isolated, gap_probability
 from eqdisc.discovery.fitting.fitted import FittedEquation
 from eqdisc.discovery.fitting.rows import Rows, encode
 from eqdisc.formulas.constants import index_constants
-from eqdisc.formulas.evaluation import jacobian
+from eqdisc.formulas.evaluation import evaluate, jacobian
+from eqdisc.formulas.expression import Apply, Constant, Expression, variables
+from eqdisc.formulas.simplification import replace_at, subtrees
 
 # The risk that noise with a power-law tail loses a row. With lighter tails it is far less.
 _LEVEL = 0.02
@@ -43,7 +45,7 @@ class Agreement(Enum):
 
 def gross_errors(fitted: FittedEquation, schema: Schema, data: RegressionData) -> list[Outlier]:
     """Return the rows whose errors stand apart. A count or an amount with a point mass has none such."""
-    if not _is_density(fitted) or (count := len(data.y)) < ROWS_PER_OUTLIER:
+    if not fitted.likelihood.is_plain_density or (count := len(data.y)) < ROWS_PER_OUTLIER:
         return []
     errors = _Residuals(fitted, schema, data).log_studentised(in_fit=True)
     order, inputs = np.argsort(-errors), _plain_inputs(fitted, schema)
@@ -56,7 +58,7 @@ def sole_supports(fitted: FittedEquation, schema: Schema, data: RegressionData) 
 
     A row that is extreme in an input and the target is no slip of one cell. Nor is a category's only row.
     """
-    if not _is_density(fitted) or len(data.y) < ROWS_PER_OUTLIER:
+    if not fitted.likelihood.is_plain_density or len(data.y) < ROWS_PER_OUTLIER:
         return []
     inputs = _plain_inputs(fitted, schema)
     matrix = schema.encode(data.inputs, inputs, warn=False)
@@ -77,7 +79,7 @@ def agreements(
     """Judge each suspect, none of which the fit saw, beside the other rows."""
     marks = [suspect.marks(data) for suspect in suspects]
     seen = ~np.logical_or.reduce(marks)
-    if _is_density(fitted):
+    if fitted.likelihood.is_plain_density:
         errors = _Residuals(fitted, schema, data).log_studentised(seen)
     else:
         errors = _log_surprises(fitted, encode(schema, fitted.equation.inputs, data, warn=False))
@@ -95,10 +97,6 @@ def agreements(
 
 def _plain_inputs(fitted: FittedEquation, schema: Schema) -> list[str]:
     return [name for name in fitted.equation.inputs if name in schema.sources and not schema[name].categories]
-
-
-def _is_density(fitted: FittedEquation) -> bool:
-    return not fitted.likelihood.atoms and not fitted.likelihood.density.discrete
 
 
 def _log_surprises(fitted: FittedEquation, rows: Rows) -> Array:
@@ -126,10 +124,12 @@ class _Residuals:
         # Errors need not go on shrinking below the sizes that showed it, or a centre of 0 would allow none.
         self._log_scales, self._least = self._power * np.maximum(log_sizes, least), np.exp(least)
 
-    def _linearised(self, rows: Rows) -> tuple[Array, Array]:
-        """Return the weighted Jacobian, shape (constants, rows), and the weighted residuals."""
+    def _linearised(self, rows: Rows, rival: Expression | None = None) -> tuple[Array, Array]:
+        """Return the weighted Jacobian, shape (constants, rows), and residuals of the centre or a rival."""
         centre, derivatives = jacobian(self._fitted.centre, rows.columns)
         weights = (np.maximum(np.abs(centre), self._least) / self._least) ** -self._power / self._least
+        if rival is not None:
+            centre, derivatives = jacobian(rival, rows.columns)
         design, residuals = (
             np.nan_to_num(x * weights, posinf=0, neginf=0) for x in (derivatives, rows.y - centre)
         )
@@ -151,20 +151,47 @@ class _Residuals:
         return np.where(is_rounding, np.minimum(errors, np.median(errors)), errors)
 
     def sole_supports(self) -> list[int]:
-        """Return the rows without which a constant could as well be 0."""
+        return sorted({*self._supports_of_constants(), *self._supports_of_parts()})
+
+    def _supports_of_parts(self) -> Iterator[int]:
+        """Yield the rows without which a part of the formula could as well be a constant.
+
+        A pole beside one row is such a part, or a step that cuts one off. Derivatives show neither.
+        """
+        centre, rows = self._fitted.centre, self._rows
+        design, residuals = self._linearised(rows)
+        for path, part, _ in subtrees(centre):
+            if not isinstance(part, Apply) or not variables(part):
+                continue
+            typical = Constant(float(np.median(evaluate(part, rows.columns))))
+            rival_design, rival_residuals = self._linearised(rows, replace_at(centre, path, typical))
+            change = (rival_residuals - residuals) ** 2
+            if change[row := int(change.argmax())] > change.sum() / 2:
+                squares = _refit_without(row, design, residuals)[2]
+                loss = _refit_without(row, rival_design, rival_residuals)[2] - squares
+                if loss <= _EARNED**2 * squares / max(len(rows) - 1 - len(design), 1):
+                    yield row
+
+    def _supports_of_constants(self) -> Iterator[int]:
+        """Yield the rows without which a constant could as well be 0."""
         design, residuals = self._linearised(self._rows)
         values = np.array([constant.value for constant in index_constants([self._fitted.centre])[1]])
-        root, supports = _covariance_root(design), []
+        root = _covariance_root(design)
         # Such a row holds more than half of what is known of some combination of the constants.
         for row in np.flatnonzero(((root @ design) ** 2).sum(axis=0) > 0.5).tolist():
-            rest, errors = np.delete(design, row, axis=1), np.delete(residuals, row)
-            reduced = _covariance_root(rest)
-            step = reduced.T @ (reduced @ (rest @ errors))
-            noise = np.sum((errors - step @ rest) ** 2) / max(len(errors) - len(values), 1)
+            reduced, step, squares = _refit_without(row, design, residuals)
+            noise = squares / max(len(residuals) - 1 - len(values), 1)
             before, after = (root**2).sum(axis=0), (reduced**2).sum(axis=0)
             if ((after > 2 * before) & ((values + step) ** 2 < _EARNED**2 * noise * after)).any():
-                supports.append(row)
-        return supports
+                yield row
+
+
+def _refit_without(row: int, design: Array, residuals: Array) -> tuple[Array, Array, float]:
+    """Return the covariance's root, the constants' step and the sum of squares in the other rows."""
+    rest, errors = np.delete(design, row, axis=1), np.delete(residuals, row)
+    root = _covariance_root(rest)
+    step = root.T @ (root @ (rest @ errors))
+    return root, step, float(np.sum((errors - step @ rest) ** 2))
 
 
 def _growth(log_sizes: Array, log_errors: Array) -> tuple[float, float]:
