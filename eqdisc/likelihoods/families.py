@@ -90,20 +90,31 @@ def suitable_families(y: Array, inputs: pd.DataFrame | None = None) -> list[str]
     zeros, ones = y == 0, y == 1
     if (zeros | ones).all():
         return ["bernoulli"]
-    are_counts, are_fractions = could_be_counts(y), FAMILIES["beta"].supports(y).all()
-    mass_at_zero = y.min() == 0 and is_point_mass(zeros, inputs)
-    if are_fractions and ones.any() and (mass_at_zero or is_point_mass(ones, inputs)):
-        return ["beta"]
+    by_chance = _with_masses(y, inputs)
+    if by_chance and not could_be_counts(y):
+        # A point mass cannot be scored against a density, except in probabilities of whole numbers.
+        return by_chance
     suitable = {
-        "beta": y.max() > _FRACTION_REACH and (mass_at_zero or not (zeros | ones).any()),
-        "poisson": are_counts,
-        "negative-binomial": are_counts,
-        "bernoulli-gamma": mass_at_zero,
+        "beta": y.max() > _FRACTION_REACH and not (zeros | ones).any(),
+        "poisson": could_be_counts(y),
+        "negative-binomial": could_be_counts(y),
+        "bernoulli-gamma": False,
         "log-link-gaussian": np.mean(y > 0) > _MIN_POSITIVE_SHARE,
     }
-    # A point mass cannot be scored against a density, except where both give probabilities of whole numbers.
-    names = ["bernoulli-gamma", "beta"] if mass_at_zero and not are_counts else list(RANKS)
-    return [name for name in names if suitable.get(name, True) and FAMILIES[name].supports(y).all()]
+    plain = [name for name in RANKS if suitable.get(name, True) and FAMILIES[name].supports(y).all()]
+    # Even where the inputs decide the rows at an edge, a mass may suit the other rows best.
+    return plain + _with_masses(y, None)
+
+
+def _with_masses(y: Array, inputs: pd.DataFrame | None) -> list[str]:
+    """Return the families for the masses at the edges of y. With `inputs`, only for those left to chance."""
+    are_fractions, ones = FAMILIES["beta"].supports(y).all(), y == 1
+    mass_at_zero = y.min() == 0 and is_point_mass(y == 0, inputs)
+    if are_fractions and ones.any() and (mass_at_zero or is_point_mass(ones, inputs)):
+        return ["beta"]
+    if not mass_at_zero:
+        return []
+    return ["bernoulli-gamma", "beta"] if are_fractions and y.max() > _FRACTION_REACH else ["bernoulli-gamma"]
 
 
 def from_json(state: dict[str, Any]) -> Likelihood:

@@ -52,10 +52,15 @@ def compare(
     order = rows.permutation(rng)[:_MAX_ROWS]
     # Counts have probabilities, so the other families are scored on the probability of the same whole number.
     has_counts = any(family.density.discrete for family in families)
+    # Masses meet plain densities only where the inputs decide the rows at the edges, so those are not scored.
+    is_mixed = not has_counts and len({bool(family.atoms) for family in families}) > 1
+    edges = [atom.value for family in families for atom in family.atoms if is_mixed]
     race = _Race(len(families))
     with progress.step("Comparing likelihoods", total=len(families) * _FOLDS) as advance:
         for fold in range(_FOLDS):
-            held_out = order[fold::_FOLDS]
+            held_out = order[fold::_FOLDS][~np.isin(rows.y[order[fold::_FOLDS]], edges)]
+            if not len(held_out):
+                continue
             training = rows[np.delete(order, np.s_[fold::_FOLDS])[:_MAX_FITTED]]
             losses = np.zeros((len(families), len(held_out)))
             for i in np.flatnonzero(race.running):
@@ -70,7 +75,10 @@ def compare(
             race.add(losses)
             if race.is_over:
                 break
-    chosen = min(race.near_best(), key=lambda i: (RANKS[families[i].name], race.gaps[i]))
+    chosen = min(
+        race.near_best(),
+        key=lambda i: (is_mixed and bool(families[i].atoms), RANKS[families[i].name], race.gaps[i]),
+    )
     return [
         ValidationScore(
             families[i].name, float(race.best_loss + race.gaps[i]), float(race.errors[i]), bool(i == chosen)

@@ -46,7 +46,7 @@ def test_zeros_are_a_point_mass_only_where_the_inputs_leave_them_to_chance():
     rng = np.random.default_rng(0)
     inputs = pd.DataFrame({"m": rng.integers(0, 6, 60), "v": rng.integers(-3, 4, 60)})
     y = (inputs.m * inputs.v**2 / 2.1).to_numpy()
-    assert "bernoulli-gamma" not in suitable_families(y, inputs)
+    assert suitable_families(y, inputs)[0] == "gaussian"
     shuffled = [suitable_families(rng.permutation(y), inputs) for _ in range(50)]
     assert all(names == ["bernoulli-gamma"] for names in shuffled)
 
