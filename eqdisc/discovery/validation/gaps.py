@@ -26,8 +26,8 @@ _LEVELS = (np.arange(41) + 0.5) / 41
 # In nats: what another value must gain on the rows with gaps, to take the median's place. One value
 # behind all gaps must gain as much on many values.
 _INFORMATIVE = 5.0
-# The risk that gaps with one meaning seem to scatter.
-_RISK = 0.01
+# The risk that gaps which add a harmless variance seem to scatter. With none added, it is under 1%.
+_RISK = 0.1
 
 Predictor = Callable[[pd.DataFrame], Array]
 

@@ -25,8 +25,9 @@ _ROOT_HALF_BITS = int(np.float64(0.5**0.5).view(np.int64))
 _EXPM1 = tuple(1 / math.factorial(k) for k in range(12, 0, -1))
 _ATANH = tuple(1 / k for k in range(19, 0, -2))
 _SINE = tuple((-1) ** (k // 2) / math.factorial(k) for k in range(19, 0, -2))
-# The files whose code is compiled into the functions of others.
+# The files whose code or numbers are compiled into the functions of others.
 _SOURCES = (
+    "../formulas/length",
     "fitting/elementary",
     "fitting/compiled",
     "builtin/grammar",
