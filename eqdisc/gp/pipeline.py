@@ -229,11 +229,15 @@ def learn_axes(schema: Schema, matrix: Array) -> list[Axis]:
 
 
 def _grid_rows(axes: Sequence[Axis], matrix: Array, data: RegressionData) -> GridRows:
+    return replace(_unordered_rows(axes, matrix, data), sequence=sequence_of(data, matrix))
+
+
+def _unordered_rows(axes: Sequence[Axis], matrix: Array, data: RegressionData) -> GridRows:
     weights = np.ones(len(data.y)) if data.weights is None else data.weights
-    return GridRows.on_axes(axes, matrix, data.y, weights, sequence_of(data, matrix))
+    return GridRows.on_axes(axes, matrix, data.y, weights)
 
 
 def _part_rows(schema: Schema, axes: Sequence[Axis], data: RegressionData) -> GridRows:
-    rows = _grid_rows(axes, schema.encode(data.inputs, warn=False), data)
+    rows = _unordered_rows(axes, schema.encode(data.inputs, warn=False), data)
     # A pass takes its axes from the latents. A view of y would keep the whole part in memory.
-    return replace(rows, axes=(), y=data.y.copy(), sequence=None, may_cache=False)
+    return replace(rows, axes=(), y=data.y.copy(), may_cache=False)

@@ -90,14 +90,14 @@ def suitable_families(y: Array, inputs: pd.DataFrame | None = None) -> list[str]
     zeros, ones = y == 0, y == 1
     if (zeros | ones).all():
         return ["bernoulli"]
-    by_chance = _with_masses(y, inputs)
-    if by_chance and not could_be_counts(y):
+    by_chance, are_counts = _with_masses(y, inputs), could_be_counts(y)
+    if by_chance and not are_counts:
         # A point mass cannot be scored against a density, except in probabilities of whole numbers.
         return by_chance
     suitable = {
         "beta": y.max() > _FRACTION_REACH and not (zeros | ones).any(),
-        "poisson": could_be_counts(y),
-        "negative-binomial": could_be_counts(y),
+        "poisson": are_counts,
+        "negative-binomial": are_counts,
         "bernoulli-gamma": False,
         "log-link-gaussian": np.mean(y > 0) > _MIN_POSITIVE_SHARE,
     }

@@ -98,11 +98,10 @@ class Likelihood:
 
     def for_formulas(self, y: Array) -> "Likelihood":
         """Like `for_fitting`, for a centre that can pass exactly through the zeros in y."""
-        values = np.unique(y)
-        if self.atoms or self.density.discrete or self.resolution or not (0 in values and len(values) > 1):
+        if not self.is_plain_density or self.resolution or y.all() or not y.any():
             return self.for_fitting(y)
         others = blur_ties(self.density, y[y != 0]) if self.density.varying_spread else EXACT
-        return replace(self, recording=ExactZeros(float(np.diff(values).min()), others))
+        return replace(self, recording=ExactZeros(float(np.diff(np.unique(y)).min()), others))
 
     @cached_property
     def factors(self) -> tuple[Factor, ...]:

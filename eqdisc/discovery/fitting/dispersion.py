@@ -10,7 +10,7 @@ from eqdisc.discovery.fitting.problem import FitProblem
 from eqdisc.likelihoods import ARRAYS
 
 # Relative to the target. No measurement is this precise, and no formula loses more to rounding.
-_ROUNDING = 1e-8
+ROUNDING = 1e-8
 _DISPERSION_ROWS = 20_000
 # Keeps the penalty finite for data with no noise at all.
 _MOST_SYSTEMATIC = 0.8
@@ -43,7 +43,7 @@ def is_exact(equation: Equation, problem: FitProblem) -> bool:
         sample.rows.y,
         likelihood.centre_link.inverse(sample.latents(equation)[likelihood.centre], ARRAYS),
     )
-    return bool((np.abs(y - centre) <= _ROUNDING * (np.abs(y) + problem.table.target_size)).all())
+    return bool((np.abs(y - centre) <= ROUNDING * (np.abs(y) + problem.table.target_size)).all())
 
 
 def dispersion(equation: Equation, problem: FitProblem, inputs: Sequence[str]) -> Dispersion:

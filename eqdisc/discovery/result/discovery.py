@@ -13,6 +13,7 @@ from eqdisc import storage
 from eqdisc.arrays import Array
 from eqdisc.data import RegressionData, read_table
 from eqdisc.data.sampling import scoring_rows
+from eqdisc.data.screening import has_target
 from eqdisc.data.target import target_values
 from eqdisc.discovery.assembly.final_fit import FrontEntry
 from eqdisc.discovery.result import predictions, summary
@@ -122,7 +123,7 @@ class Discovery(Findings, Refinable[FrontEntry]):
 
     def _scorable(self, data: RegressionData) -> RegressionData:
         """Return the rows without the fills and gaps for which training set rows aside."""
-        kept = ~np.isin(data.y, self.schema.target_gap_values)
+        kept = has_target(self.schema.target_gap_values, data)
         for name in (needed := [column.name for column in self.schema.columns if column.imputations]):
             kept &= ~self.schema.gaps(data.inputs, name)
         if not kept.any():

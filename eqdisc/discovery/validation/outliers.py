@@ -13,6 +13,7 @@ from eqdisc.arrays import Array
 from eqdisc.data import RegressionData, Schema
 from eqdisc.data.omissions import FEW_OUTLIERS, MAX_OUTLIERS, ROWS_PER_OUTLIER, Omission, Outlier, vouches_for
 from eqdisc.data.tails import count_isolated, gap_probability
+from eqdisc.discovery.fitting.dispersion import ROUNDING
 from eqdisc.discovery.fitting.fitted import FittedEquation
 from eqdisc.discovery.fitting.rows import Rows, encode
 from eqdisc.formulas.constants import index_constants
@@ -24,8 +25,6 @@ from eqdisc.formulas.simplification import replace_at, subtrees
 _LEVEL = 0.02
 # That for a row which was a suspect before its error was known, and had to have the greatest of all as well.
 _SUSPECT_LEVEL = 0.1
-# Relative to the target: more than a formula loses to rounding, and less than any slip of a hand.
-_ROUNDING = 1e-8
 # A constant that lies fewer standard errors from 0 would not have paid for its term.
 _EARNED = 4.0
 # At each end: the share of the sizes among which a bad row may be.
@@ -113,9 +112,9 @@ class _Residuals:
 
     def __init__(self, fitted: FittedEquation, schema: Schema, data: RegressionData) -> None:
         rows = encode(schema, fitted.equation.inputs, data, warn=False)
-        self._fitted, self._rows, self._floor = fitted, rows, _ROUNDING * fitted.problem.table.target_size
+        self._fitted, self._rows, self._floor = fitted, rows, ROUNDING * fitted.problem.table.target_size
         centre = jacobian(fitted.centre, rows.columns)[0]
-        self._rounding = _ROUNDING * np.abs(rows.y) + self._floor
+        self._rounding = ROUNDING * np.abs(rows.y) + self._floor
         self._log_errors = np.log(np.maximum(np.abs(rows.y - centre), self._rounding))
         # Against the geometric mean, a tenth is as far off as ten times.
         observed = np.where(np.sign(rows.y) == np.sign(centre), rows.y, centre)

@@ -43,14 +43,12 @@ class GridRows:
     may_cache: bool = True
 
     @classmethod
-    def on_axes(
-        cls, axes: Sequence[Axis], matrix: Array, y: Array, weights: Array, sequence: Array | None = None
-    ) -> "GridRows":
+    def on_axes(cls, axes: Sequence[Axis], matrix: Array, y: Array, weights: Array) -> "GridRows":
         """Locate the rows of an encoded matrix on these axes."""
         positions = np.zeros(matrix.shape[::-1], dtype=np.float32)
         for axis in axes:
             positions[axis.column] = axis.positions(matrix[:, axis.column])
-        return cls(tuple(axes), positions, y, weights, sequence)
+        return cls(tuple(axes), positions, y, weights)
 
     def __len__(self) -> int:
         return len(self.y)
